@@ -1,0 +1,1 @@
+"""The distribution that a model puts on a set of answers. Nothing here knows a backend."""

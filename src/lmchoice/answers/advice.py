@@ -1,0 +1,87 @@
+"""When valid mass is low: what the model says instead, and what would help."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from lmchoice.answers.contract import Model
+from lmchoice.answers.distribution import Detour, Distribution
+from lmchoice.answers.events import find_overlap
+
+_CONTINUED_TOKENS = 10
+_WORTH_ADVICE = 0.03
+_THOUGHT = re.compile(r"<(think|thinking|thought)>(?!.*</\1>)", re.DOTALL)
+
+
+def continued_detours(model: Model, d: Distribution) -> list[Detour]:
+    """The detours, with the likeliest opening carried on a little so that it can be read."""
+    detours = list(d.detours)
+    for place, detour in enumerate(detours):
+        if not detour.after_answer:
+            if model.vocabulary.end_tokens.isdisjoint(detour.tokens):
+                more = model.continue_greedily(d.prompt.tokens + detour.tokens, _CONTINUED_TOKENS)
+                detours[place] = replace(detour, text=model.vocabulary.decode(detour.tokens + more))
+            break
+    return detours
+
+
+def remedies(d: Distribution, detours: list[Detour]) -> list[str]:
+    """Changes to the command that should raise valid mass."""
+    openings = [each.text for each in detours if not each.after_answer]
+    reply = d.prompt.text.rpartition(d.question.prompt.text.strip())[2]
+    if any(_THOUGHT.search(text) for text in (reply, *openings[:1])):
+        return [
+            "The model is thinking before it answers. Leave thinking off, "
+            "or close the block with --prefill."
+        ]
+    found = [
+        _stop(d, detours),
+        _letter_case(d, openings),
+        _trailing_space(d),
+        _prefill(d, openings),
+    ]
+    return [each for each in found if each]
+
+
+def _stop(d: Distribution, detours: list[Detour]) -> str | None:
+    for detour in detours:
+        if not detour.after_answer or detour.probability < _WORTH_ADVICE:
+            continue
+        text = "newline" if detour.text.startswith(("\n", "\r")) else detour.text
+        stop = (*d.question.stop, text)
+        is_word = any(character.isalnum() for character in detour.text) and "<" not in detour.text
+        if not is_word and text.isprintable() and not find_overlap(d.options, stop):
+            flags = " ".join(f"--stop {shlex.quote(rule)}" for rule in stop)
+            return f"Count an option that is followed by {detour.text!r}: {flags}"
+    return None
+
+
+def _letter_case(d: Distribution, openings: list[str]) -> str | None:
+    by_letters = {option.casefold(): option for option in d.options}
+    for text in openings:
+        word = re.match(r"\s*(\w+)", text)
+        if word and word[1] not in d.options and (option := by_letters.get(word[1].casefold())):
+            return (
+                f"Letter case counts: the model writes {word[1]!r}, and the option is {option!r}."
+            )
+    return None
+
+
+def _trailing_space(d: Distribution) -> str | None:
+    if d.prompt.text.endswith(" ") and not d.options[0].isdecimal():
+        return "End the prompt or prefill without its space: a word's token usually brings its own."
+    return None
+
+
+def _prefill(d: Distribution, openings: list[str]) -> str | None:
+    prefill = d.question.prompt.prefill
+    options = set(d.options) - set(re.findall(r"-?\w+", d.question.prompt.text))
+    for word in re.finditer(r"-?\w+", openings[0] if openings else ""):
+        lead = (prefill + word.string[: word.start()]).rstrip(" ")
+        if word[0] in options and lead.strip() and lead != prefill and lead.isprintable():
+            return f"Begin the reply as the model does: --prefill {shlex.quote(lead)}"
+    if d.prompt.raw:
+        return "End the prompt where the answer belongs, after one or two answered examples."
+    if not prefill:
+        return "Begin the reply for the model, for example with --prefill 'Answer:'"
+    return "Name the options in the prompt, and ask for one of them and nothing else."

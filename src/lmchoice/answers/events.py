@@ -1,0 +1,69 @@
+"""The event that counts as an answer: one of its spellings, and then a stop token."""
+
+from collections.abc import Sequence
+
+from lmchoice.answers.contract import Vocabulary
+from lmchoice.errors import InputError
+
+DEFAULT_STOP = ("end", "newline")
+_LINE_BREAKS = ("\n", "\r")
+
+
+def spellings(option: str) -> tuple[str, str]:
+    """The two texts that count as the answer `option`."""
+    return option, " " + option
+
+
+def _texts(rule: str) -> tuple[str, ...]:
+    """The texts with which a stop token may begin."""
+    return {"end": (), "newline": _LINE_BREAKS}.get(rule, (rule,))
+
+
+def find_overlap(options: Sequence[str], stop: Sequence[str]) -> str | None:
+    """Say why one reply could count as two of the options, if it could."""
+    owner: dict[str, str] = {}
+    for option in options:
+        for spelling in spellings(option):
+            if (other := owner.setdefault(spelling, option)) != option:
+                return (
+                    f"options {other!r} and {option!r} overlap: "
+                    "an answer counts with or without a space before it"
+                )
+    for text in (text for rule in stop for text in _texts(rule)):
+        for spelling, option in owner.items():
+            at = spelling.find(text, 1)
+            while at != -1:
+                if (shorter := owner.get(spelling[:at])) is not None:
+                    return (
+                        f"options {shorter!r} and {option!r} overlap under the stop {text!r}: "
+                        "a reply with the second would also count as the first"
+                    )
+                at = spelling.find(text, at + 1)
+    return None
+
+
+def stop_tokens(vocabulary: Vocabulary, stop: Sequence[str]) -> list[int]:
+    """The ids of all tokens that complete an answer, ascending."""
+    tokens: set[int] = set()
+    for rule in stop:
+        if rule == "end":
+            found = vocabulary.end_tokens
+        else:
+            found = vocabulary.tokens_beginning(_texts(rule))
+        # The default pair asks for whichever the model has; any other rule must be usable.
+        if not found and tuple(stop) != DEFAULT_STOP:
+            raise InputError(_no_such_token(vocabulary, rule))
+        tokens |= found
+    if not tokens:
+        raise InputError("this model has no end or newline token: give a stop text")
+    return sorted(tokens)
+
+
+def _no_such_token(vocabulary: Vocabulary, rule: str) -> str:
+    if rule in DEFAULT_STOP:
+        return f"this model has no token for the stop rule {rule!r}"
+    message = f"no token of this model begins with the stop text {rule!r}"
+    for length in range(min(len(rule) - 1, 16), 0, -1):
+        if vocabulary.tokens_beginning((rule[:length],)):
+            return f"{message}; the longest part that would do is {rule[:length]!r}"
+    return message

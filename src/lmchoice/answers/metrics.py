@@ -1,0 +1,25 @@
+"""Summaries of probability vectors. Each works along the last axis."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+SUPPORT_FLOOR = 1e-12
+
+
+def total_variation(probabilities: Floats, target: Floats | None = None) -> Floats:
+    """Half the L1 distance to `target`, which is uniform by default."""
+    other = 1 / probabilities.shape[-1] if target is None else target
+    return np.asarray(np.abs(probabilities - other).sum(-1) / 2)
+
+
+def entropy_deficit(probabilities: Floats) -> Floats:
+    """ln N minus the entropy, in nats."""
+    logs = np.log(np.where(probabilities > 0, probabilities, 1))
+    deficit = np.log(probabilities.shape[-1]) + (probabilities * logs).sum(-1)
+    return np.asarray(np.maximum(deficit, 0))
+
+
+def support(probabilities: Floats) -> NDArray[np.int64]:
+    return np.asarray((probabilities > SUPPORT_FLOOR).sum(-1))

@@ -1,0 +1,47 @@
+"""A distribution as HTML for a notebook."""
+
+from jinja2 import Environment
+
+from lmchoice.answers import wording
+from lmchoice.answers.distribution import LOW_MASS, Distribution
+
+_PAGE = Environment(autoescape=True).from_string("""
+<div style="font: 13px sans-serif; max-width: 42em">
+  <div style="opacity: .7">{{ wording.provenance(d) }}<br>{{ wording.setting(d) }}</div>
+  <p><b>{{ wording.headline(d) }}</b></p>
+  {% for option, p in bars %}
+  <div style="display: flex; gap: .6em; align-items: center">
+    <bdi style="width: {{ label }}ch; text-align: right; overflow-wrap: anywhere">{{ option }}</bdi>
+    <span style="flex: 1; position: relative; height: 1.3em">
+      <span style="position: absolute; inset: 2px auto; background: #4878a8;
+                   width: {{ '%.2f' % (100 * p / widest) }}%"></span>
+      <span style="position: absolute; inset: 0 auto; border-left: 2px solid #d9822b;
+                   left: {{ '%.2f' % (100 / d.options|length / widest) }}%"></span>
+    </span>
+    <span style="width: 4em; text-align: right">{{ wording.percent(p) }}</span>
+  </div>
+  {% endfor %}
+  {% if bars %}
+  <p style="opacity: .7">The line marks uniform{{ '; ' + rest if rest }}.</p>
+  {% endif %}
+  {% if low and d.detours %}
+  <p>Most replies are none of the options. They begin:
+    {% for detour in d.detours %}{{ wording.describe(detour) }}
+    ({{ wording.percent(detour.probability) }}){{ '.' if loop.last else '; ' }}{% endfor %}</p>
+  {% endif %}
+  {% for note in wording.notes(d) %}<p>{{ note }}</p>{% endfor %}
+</div>
+""")
+
+
+def to_html(d: Distribution) -> str:
+    bars, rest = wording.bars(d)
+    return _PAGE.render(
+        d=d,
+        wording=wording,
+        bars=bars,
+        rest=rest,
+        widest=max((p for _, p in bars), default=1),
+        label=min(30, max((len(option) for option, _ in bars), default=0) + 2),
+        low=d.valid_mass < LOW_MASS,
+    )
