@@ -1,0 +1,1 @@
+"""Sources of logits and replies. A backend holds no probability arithmetic."""

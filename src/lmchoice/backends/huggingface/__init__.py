@@ -1,0 +1,1 @@
+"""Causal models that run in this process, through transformers."""

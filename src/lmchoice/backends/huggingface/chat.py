@@ -1,0 +1,113 @@
+"""A prompt's text, through the model's own chat template."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from difflib import get_close_matches
+from typing import Any
+
+from lmchoice.answers.question import Prompt
+from lmchoice.errors import InputError
+
+TEMPLATE_DATE = datetime(2025, 1, 1)
+
+_THINKING_SWITCHES = ("enable_thinking", "thinking")
+_OPEN_THOUGHT = re.compile(r"<(think|thinking|thought)>\s*\Z")
+_RESERVED = {
+    *("messages", "conversation", "add_generation_prompt", "continue_final_message"),
+    *("chat_template", "tokenize", "padding", "truncation", "max_length"),
+}
+_MARK = "LMCHOICEMARK"  # a text that no template alters, to find where content lands
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        text = tokenizer.get_chat_template()
+        blocks = re.findall(r"\{[{%].*?[%}]\}", text, flags=re.DOTALL)
+        self._names = set(re.findall(r"\w+", " ".join(blocks))) - _RESERVED
+        self._text = _frozen_clock() + text if "strftime_now" in text else text
+
+    def render(self, prompt: Prompt) -> tuple[str, list[str]]:
+        """The text up to where the reply begins, and notes on it."""
+        self._check_names(prompt.template_args)
+        if prompt.system is not None:
+            self._check_system_is_kept(prompt.template_args)
+        text = self._apply(_turns(prompt.system, prompt.text), prompt.template_args)
+        if _MARK not in self._apply(_turns(prompt.system, _MARK), prompt.template_args):
+            raise InputError(
+                "this model's chat template drops the user's message: use a raw prompt"
+            )
+
+        notes = []
+        if "strftime_now" in self._names and self._text_has_date(text, prompt):
+            notes.append(f"The chat template's date is fixed at {TEMPLATE_DATE:%Y-%m-%d}.")
+        thinking = any(prompt.template_args.get(name) for name in _THINKING_SWITCHES)
+        if (opened := _OPEN_THOUGHT.search(text)) and f"</{opened[1]}>" not in prompt.prefill:
+            if thinking:
+                notes.append("A thinking block is open, so the model reasons before it answers.")
+            else:
+                text += f"\n</{opened[1]}>\n\n"
+                notes.append("The chat template opens a thinking block, which was closed, empty.")
+        return text, notes
+
+    def turn_endings(self) -> list[str]:
+        """What the template writes after a reply: at the end of a chat, and before another turn."""
+        turns = [*_turns(None, "a"), {"role": "assistant", "content": _MARK}]
+        endings = []
+        for messages in turns, [*turns, *_turns(None, "b")]:
+            try:
+                endings.append(self._apply(messages, {}, reply=False).partition(_MARK)[2].lstrip())
+            except InputError:  # the template refuses such a chat
+                continue
+        return endings
+
+    def _apply(
+        self, messages: list[dict[str, str]], arguments: Mapping[str, object], *, reply: bool = True
+    ) -> str:
+        switches = dict.fromkeys(self._names.intersection(_THINKING_SWITCHES), False)
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    messages,
+                    chat_template=self._text,
+                    add_generation_prompt=reply,
+                    tokenize=False,
+                    **{**switches, **arguments},
+                )
+            )
+        except Exception as error:  # a template is a program, and can raise anything
+            raise InputError(f"this model's chat template refused the prompt: {error}") from error
+
+    def _text_has_date(self, text: str, prompt: Prompt) -> bool:
+        return str(TEMPLATE_DATE.year) in text.replace(prompt.text.strip(), "")
+
+    def _check_names(self, arguments: Mapping[str, object]) -> None:
+        for name in arguments:
+            # A template that always thinks has no switch; there this one leaves the block open.
+            if name not in self._names and name != "enable_thinking":
+                close = get_close_matches(str(name), self._names, n=1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                raise InputError(f"this model's chat template has no argument {name!r}{hint}")
+
+    def _check_system_is_kept(self, arguments: Mapping[str, object]) -> None:
+        remedy = "put its text in the prompt instead"
+        try:
+            text = self._apply(_turns(_MARK, "a"), arguments)
+        except InputError as error:
+            raise InputError(f"{error} (with a system message; {remedy})") from error
+        if _MARK not in text:
+            raise InputError(f"this model's chat template drops the system message: {remedy}")
+
+
+def _turns(system: str | None, user: str) -> list[dict[str, str]]:
+    first = [] if system is None else [{"role": "system", "content": system}]
+    return [*first, {"role": "user", "content": user}]
+
+
+def _frozen_clock() -> str:
+    """A Jinja macro that shadows transformers' clock, so that a prompt is the same every day."""
+    codes = {f"%{code}": f"{TEMPLATE_DATE:%{code}}" for code in "aAbBcdDeFHIjmMpSTxXyYzZ"}
+    codes |= {"%-d": str(TEMPLATE_DATE.day), "%-m": str(TEMPLATE_DATE.month)}
+    filters = "".join(f" | replace({code!r}, {text!r})" for code, text in codes.items())
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"

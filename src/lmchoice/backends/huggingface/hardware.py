@@ -1,0 +1,82 @@
+"""Which device and precision a model gets, and the fastest exact arithmetic there."""
+
+from functools import partial
+from pathlib import Path
+
+import psutil
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from lmchoice.errors import InputError, ModelError
+
+PRECISIONS = ("float32", "bfloat16", "float16")
+_WORKING_BYTES = 1.5e9
+
+
+def choose_device(name: str) -> torch.device:
+    available = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
+    if name == "auto":
+        return torch.device(next(kind for kind, count in available.items() if count))
+    kind, _, index = name.partition(":")
+    if kind not in available or (index and not index.isdecimal()):
+        raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps, got {name!r}")
+    if int(index or 0) >= available[kind]:
+        raise InputError(f"device {name} is not available on this machine")
+    return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def choose_precision(name: str, parameters: int, free: float) -> str:
+    """float32 if it fits in `free` bytes, otherwise bfloat16. float16 overflows in some models."""
+    for precision, size in ("float32", 4), ("bfloat16", 2):
+        needed = parameters * size + _WORKING_BYTES
+        if needed <= free:
+            return precision
+    raise ModelError(
+        f"not enough memory for {name}: it needs about {needed / 1e9:.1f} GB even in bfloat16, "
+        f"and {free / 1e9:.1f} GB is free (name a precision to try anyway)"
+    )
+
+
+def free_bytes(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    free = psutil.virtual_memory().available
+    if device.type == "mps":
+        return min(free, torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory())
+    return min(free, _container_limit() - psutil.Process().memory_info().rss)
+
+
+def _container_limit() -> float:
+    """In a container the host's free memory says nothing of when this process is killed."""
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        path = Path("/sys/fs/cgroup", name)
+        if path.is_file() and (limit := path.read_text().strip()).isdecimal():
+            return int(limit)
+    return float("inf")
+
+
+def use_onednn(network: nn.Module) -> None:
+    """Run float32 linear layers through oneDNN on x86, where torch's default can be half as fast.
+
+    The weights stay where they are, and the arithmetic stays float32.
+    """
+    if not (
+        torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    ):
+        return
+    for layer in network.modules():
+        weight = layer.weight if type(layer) in (nn.Linear, Conv1D) else None
+        if isinstance(weight, Tensor) and weight.is_cpu and weight.dtype == torch.float32:
+            if isinstance(layer, Conv1D):  # stored transposed; lay it out as Linear does
+                weight.data = weight.data.T.contiguous().T
+                weight = weight.T
+            layer.forward = partial(_linear, weight, layer.bias)
+
+
+def _linear(weight: Tensor, bias: Tensor | nn.Module | None, x: Tensor) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return result

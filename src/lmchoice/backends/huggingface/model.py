@@ -1,0 +1,160 @@
+"""A Hugging Face model as the exact method sees it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from lmchoice.answers.contract import Rendered, Source, Tokens
+from lmchoice.answers.question import Prompt
+from lmchoice.answers.tree import TokenTree
+from lmchoice.backends.huggingface import hardware, selection
+from lmchoice.backends.huggingface.chat import ChatTemplate
+from lmchoice.backends.huggingface.checkpoint import Checkpoint, first_line, quiet
+from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
+from lmchoice.backends.huggingface.vocabulary import Vocabulary
+from lmchoice.errors import InputError, ModelError
+
+_CONTEXT_FIELDS = ("max_position_embeddings", "max_seq_len", "context_length", "seq_length")
+_CONTEXT_IF_UNSTATED = 131_072
+_TRIAL_TEXT = "Some words that make up a short and quite plain trial, by Jove."
+
+
+class HuggingFaceModel:
+    """Opening reads the config and tokenizer. The weights wait for `load` or the first pass."""
+
+    def __init__(
+        self, name: str, revision: str | None, device: str, precision: str, trust_remote_code: bool
+    ) -> None:
+        if precision not in ("auto", *hardware.PRECISIONS):
+            raise InputError(
+                f"precision must be auto, {', '.join(hardware.PRECISIONS)}; got {precision!r}"
+            )
+        self.name = name
+        self.device = hardware.choose_device(device)
+        self._precision = precision
+        self.checkpoint = Checkpoint(name, revision, trust_remote_code)
+        self.tokenizer = self.checkpoint.read_tokenizer()
+        self._chat = ChatTemplate(self.tokenizer) if self.tokenizer.chat_template else None
+
+        config = self.checkpoint.config.get_text_config()
+        limits = (getattr(config, field, None) for field in _CONTEXT_FIELDS)
+        self.context: int = next((n for n in limits if n and n > 0), _CONTEXT_IF_UNSTATED)
+        self.vocabulary = Vocabulary(self.tokenizer, config.vocab_size, self._end_tokens())
+        self.budget = Budget.for_device(self.device, config.vocab_size)
+
+    def __repr__(self) -> str:
+        return f"<lmchoice model {self.name} on {self.device}>"
+
+    @cached_property
+    def source(self) -> Source:
+        precision = self._precision
+        if precision == "auto":
+            parameters = self.checkpoint.skeleton.num_parameters()
+            free = hardware.free_bytes(self.device)
+            precision = hardware.choose_precision(self.name, parameters, free)
+        revision = self.checkpoint.revision
+        return Source(self.name, "transformers", revision, precision, self.device.type)
+
+    @cached_property
+    def network(self) -> Any:
+        network = self.checkpoint.read_network(self.source.precision, self.device)
+        hardware.use_onednn(network)
+        return network
+
+    @cached_property
+    def tree_logits(self) -> Pass:
+        """The fastest pass that is right for this network."""
+        tokens = list(dict.fromkeys(self.vocabulary.encode([_TRIAL_TEXT])[0]))
+        network = self.network
+        with self.running():
+            return selection.choose_pass(network, self.name, [*tokens, *range(7)])
+
+    def load(self) -> "HuggingFaceModel":
+        _ = self.tree_logits
+        return self
+
+    def render(self, prompt: Prompt) -> Rendered:
+        notes: list[str] = []
+        if self._chat is not None and not prompt.raw:
+            text, notes = self._chat.render(prompt)
+        elif prompt.needs_template:
+            raise InputError(
+                f"{self.name} has no chat template, so it takes no system message "
+                "and no template arguments"
+            )
+        else:
+            text = prompt.text
+            if not prompt.raw:
+                notes.append(
+                    "This model has no chat template, so the prompt is continued as it is."
+                )
+        # Added after the template, which might trim it. A template writes its own BOS.
+        text += prompt.prefill
+        raw = prompt.raw or self._chat is None
+        tokens = self.vocabulary.encode([text], add_special=raw)[0]
+        if not tokens or max(tokens) >= self.vocabulary.size:
+            raise InputError(
+                f"the prompt does not cut into tokens that {self.name} has weights for"
+            )
+        return Rendered(
+            text, tokens, raw, (*notes, *self._control_token_notes(prompt, tokens, raw))
+        )
+
+    def logits(self, tree: TokenTree) -> Iterator[Block]:
+        run = self.tree_logits
+        if max(tree.depths) >= selection.longest_cacheable(self.network):
+            run = plain_pass
+        with self.running():
+            yield from run(self.network, tree, self.budget)
+
+    def continue_greedily(self, tokens: Tokens, length: int) -> Tokens:
+        length = min(length, self.context - len(tokens))
+        if length <= 0:
+            return ()
+        ends = sorted(self.vocabulary.end_tokens) or None
+        settings = GenerationConfig(max_new_tokens=length, eos_token_id=ends, pad_token_id=0)
+        ids = torch.tensor([tokens], device=self.device)
+        with self.running():
+            output = self.network.generate(ids, settings, attention_mask=torch.ones_like(ids))
+        return tuple(output[0, len(tokens) :].tolist())
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The setting for any call of the network."""
+        try:
+            with torch.inference_mode(), quiet():
+                yield
+        except (RuntimeError, MemoryError) as error:
+            if isinstance(error, MemoryError) or "memory" in str(error):
+                raise ModelError(
+                    f"{self.name} ran out of memory in {self.source.precision} on "
+                    f"{self.device}: {first_line(error)}"
+                ) from error
+            raise
+
+    def _end_tokens(self) -> set[int]:
+        tokens = self.checkpoint.read_end_tokens()
+        if self.tokenizer.eos_token_id is not None:
+            tokens.add(self.tokenizer.eos_token_id)
+        for ending in self._chat.turn_endings() if self._chat else ():
+            tokens.update(
+                token
+                for token, added in self.tokenizer.added_tokens_decoder.items()
+                if added.content.strip() and ending.startswith(added.content)
+            )
+        return tokens
+
+    def _control_token_notes(self, prompt: Prompt, tokens: Tokens, raw: bool) -> list[str]:
+        if raw:
+            doubled = tokens[:2] == (self.tokenizer.bos_token_id,) * 2
+            return ["The prompt has two BOS tokens: the tokenizer adds one itself."] * doubled
+        written = prompt.text + (prompt.system or "")
+        return [
+            f"The message contains {added.content}, which the model reads as a control token."
+            for added in self.tokenizer.added_tokens_decoder.values()
+            if added.special and added.content in written
+        ]

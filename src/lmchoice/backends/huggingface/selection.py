@@ -1,0 +1,75 @@
+"""Choosing the fastest pass that is right for a network, by trying it against plain passes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lmchoice.answers.tree import TokenTree, TreeBuilder
+from lmchoice.backends.huggingface import tree_pass
+from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass, stepwise_pass
+from lmchoice.errors import ModelError
+
+# How far rounding can move logits from a plain pass's, as a share of their spread.
+_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
+
+
+def choose_pass(network: Any, name: str, tokens: list[int]) -> Pass:
+    """`tokens` are seven or more ordinary, distinct ones."""
+    a, b, c, d, e, f, g = tokens[:7]
+    sequences = [(a, b, c, d, e), (a, b, c, f, g)]
+    builder = TreeBuilder()
+    handles = [builder.add(each[:length]) for each in sequences for length in (3, 4, 5)]
+    tree, nodes = builder.finish(handles)
+
+    ids = torch.tensor(sequences, device=network.device)
+    plain = network(input_ids=ids, use_cache=False).logits[:, 2:].float()  # [2, 3, vocabulary]
+    if not plain.amax(-1).isfinite().all():
+        return plain_pass  # scoring reports this, if the user's prompt meets it too
+    tolerance = _TOLERANCE.get(network.dtype, 0.0)
+    if not _agree(plain[0, 0], plain[1, 0], tolerance):
+        raise ModelError(
+            f"{name} is not a causal language model: its logits depend on later tokens"
+        )
+
+    expected = dict(zip((nodes[handle] for handle in handles), plain.flatten(0, 1), strict=True))
+    candidates: list[Pass] = [tree_pass.tree_pass] if tree_pass.supports(network) else []
+    for candidate in *candidates, stepwise_pass:
+        if _reproduces(candidate, network, tree, expected, tolerance):
+            return candidate
+    return plain_pass
+
+
+def longest_cacheable(network: Any) -> float:
+    """Past this length some rotary embeddings change for all positions, so cached keys go stale."""
+    rope = getattr(network.config.get_text_config(), "rope_parameters", None) or {}
+    variants = [rope, *(each for each in rope.values() if isinstance(each, dict))]
+    lengths = (
+        each["original_max_position_embeddings"]
+        for each in variants
+        if each.get("rope_type") == "longrope"
+    )
+    return float(min(lengths, default=float("inf")))
+
+
+def _reproduces(
+    candidate: Pass, network: Any, tree: TokenTree, expected: dict[int, Tensor], tolerance: float
+) -> bool:
+    # Two chunks, so that the cache is put to use as well.
+    budget = Budget(tokens=4, rows=4, cache_bytes=2**40)
+    try:
+        blocks: Iterable[Block] = list(candidate(network, tree, budget))
+    except Exception:  # whatever the network does not support, a plain pass does without
+        return False
+    return all(
+        _agree(row.float(), expected[node], tolerance)
+        for nodes, logits in blocks
+        for node, row in zip(nodes, logits, strict=True)
+    )
+
+
+def _agree(found: Tensor, expected: Tensor, tolerance: float) -> bool:
+    usable = expected > -1e4  # some models rule tokens out with a huge negative logit
+    difference = (found - expected)[usable]
+    return bool(difference.std() <= tolerance * expected[usable].std())

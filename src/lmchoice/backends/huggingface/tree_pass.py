@@ -1,0 +1,99 @@
+"""The fast way to a tree's logits: all its branches in one sequence, kept apart by a mask."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from lmchoice.answers.tree import TokenTree
+from lmchoice.backends.huggingface.passes import Block, Budget
+
+# Architectures in which tokens meet only through masked attention, and positions come only from
+# `position_ids`. Each is tested against plain passes; see "Adding an architecture" in the docs.
+ARCHITECTURES = frozenset({
+    "cohere", "cohere2", "gemma", "gemma2", "gemma3", "gemma3_text", "glm4", "gpt2", "gpt_neox",
+    "gpt_oss", "granite", "llama", "ministral", "mistral", "mixtral", "olmo", "olmo2", "olmo3",
+    "olmoe", "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "stablelm", "starcoder2",
+})  # fmt: skip
+# These read the mask for each layer from `layer_types`. In the others a window covers all layers.
+_MASK_BY_LAYER = frozenset({
+    "cohere2", "gemma2", "gemma3", "gemma3_text", "gpt_oss", "ministral", "olmo3", "qwen2",
+    "qwen3", "smollm3",
+})  # fmt: skip
+_WINDOW_EVERYWHERE = frozenset({"mistral", "mixtral", "phi3", "qwen3_moe", "starcoder2"})
+
+
+def supports(network: Any) -> bool:
+    """A class from elsewhere may carry a known name and still work differently."""
+    built_in = type(network).__module__.startswith("transformers.models.")
+    return built_in and network.config.model_type in ARCHITECTURES
+
+
+def tree_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
+    """Run the nodes in order, a chunk at a time.
+
+    In depth-first order, all that a chunk needs from earlier ones is its first node's ancestors.
+    So the cache never holds more than one path, and time is linear in the size of the tree.
+    """
+    device = network.device
+    tokens, depths, ends = (
+        torch.tensor(values, device=device) for values in (tree.tokens, tree.depths, tree.ends)
+    )
+    chunks = _chunks(tree, budget)
+    cache: Any = DynamicCache()  # built without the config, so that no layer drops old keys
+    keys = tokens[:0]  # the nodes whose keys the cache holds
+    for start, stop in chunks:
+        if start:
+            ancestors = torch.nonzero(ends[keys] > start)[:, 0]
+            keys = keys[ancestors]
+            for layer in cache.layers:
+                layer.keys, layer.values = (
+                    layer.keys[:, :, ancestors],
+                    layer.values[:, :, ancestors],
+                )
+        queries = torch.arange(start, stop, device=device)
+        keys = torch.cat([keys, queries])
+        visible = (keys <= queries[:, None]) & (queries[:, None] < ends[keys])  # [queries, keys]
+        distance = depths[queries, None] - depths[keys]
+        wanted = [node for node in range(start, stop) if tree.wanted[node]]
+        logits = network(
+            input_ids=tokens[None, start:stop],
+            position_ids=depths[None, start:stop],
+            attention_mask=_masks(network, visible, distance),
+            cache=cache,
+            use_cache=True,
+            logits_to_keep=torch.tensor(wanted or [start], device=device) - start,
+        ).logits[0]
+        if wanted:
+            yield wanted, logits
+        del logits
+
+
+def _chunks(tree: TokenTree, budget: Budget) -> list[tuple[int, int]]:
+    """Runs of nodes within the budget, of even size so that none is wastefully small."""
+    count = max(math.ceil(len(tree) / budget.tokens), math.ceil(sum(tree.wanted) / budget.rows))
+    size = min(math.ceil(len(tree) / count), budget.tokens)
+    chunks, start, wanted = [], 0, 0
+    for node, is_wanted in enumerate(tree.wanted):
+        if node - start == size or wanted + is_wanted > budget.rows:
+            chunks.append((start, node))
+            start, wanted = node, 0
+        wanted += is_wanted
+    return [*chunks, (start, len(tree))]
+
+
+def _masks(network: Any, visible: Tensor, distance: Tensor) -> Tensor | dict[str, Tensor]:
+    """transformers uses a ready mask as it is, so a sliding window must be built into it."""
+
+    def additive(allowed: Tensor) -> Tensor:
+        mask = torch.zeros_like(allowed, dtype=network.dtype)
+        return mask.masked_fill_(~allowed, torch.finfo(network.dtype).min)[None, None]
+
+    window = getattr(network.config.get_text_config(), "sliding_window", None)
+    near = visible if window is None else visible & (distance < window)
+    if network.config.model_type in _MASK_BY_LAYER:
+        return {"full_attention": additive(visible), "sliding_attention": additive(near)}
+    return additive(near if network.config.model_type in _WINDOW_EVERYWHERE else visible)
