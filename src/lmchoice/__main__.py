@@ -1,0 +1,3 @@
+from lmchoice.cli.main import main
+
+main()

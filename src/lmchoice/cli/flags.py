@@ -1,0 +1,108 @@
+"""Flags that several commands share, and what they turn into."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from lmchoice.errors import InputError
+
+if TYPE_CHECKING:
+    from lmchoice.answers.question import Question
+
+Range = Annotated[
+    tuple[int, int] | None,
+    Option("--range", metavar="LO HI", help="The options are the integers from LO to HI."),
+]
+Options = Annotated[
+    list[str] | None, Option("--option", metavar="TEXT", help="One option; repeat for each.")
+]
+OptionsFile = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="One option a line, or a table with a column named 'option'."),
+]
+Raw = Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")]
+System = Annotated[str | None, Option(metavar="TEXT", help="A system message.")]
+Prefill = Annotated[str, Option(metavar="TEXT", help="Begin the reply with this text.")]
+Stop = Annotated[
+    list[str] | None,
+    Option(
+        metavar="RULE",
+        help="What completes an answer: end, newline or a text; repeat for each. "
+        "Replaces the default, which is end and newline.",
+    ),
+]
+TemplateArgs = Annotated[
+    list[str] | None,
+    Option(
+        "--template-arg",
+        metavar="NAME=VALUE",
+        help="An argument of the chat template. VALUE is read as JSON if it can be.",
+    ),
+]
+Temperature = Annotated[float | None, Option(metavar="T", help="0 is greedy.  [default: 1]")]
+TopP = Annotated[float | None, Option(metavar="P", help="Keep the top tokens that hold mass P.")]
+TopK = Annotated[int | None, Option(metavar="K", help="Keep the K most probable tokens.")]
+MinP = Annotated[
+    float | None, Option(metavar="P", help="Keep tokens at least P times as likely as the best.")
+]
+Stack = Annotated[
+    str, Option(metavar="NAME", help="Order the filters as transformers, vllm or llama.cpp does.")
+]
+Revision = Annotated[str | None, Option(metavar="REV", help="A branch, tag or commit on the hub.")]
+Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps.")]
+Precision = Annotated[
+    str,
+    Option(metavar="TYPE", help="float32, bfloat16 or float16. auto is float32 if it fits."),
+]
+TrustRemoteCode = Annotated[
+    bool, Option("--trust-remote-code", help="Run Python code that comes with the model.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+
+def options(
+    span: tuple[int, int] | None, listed: list[str] | None, file: Path | None
+) -> tuple[str, ...]:
+    from lmchoice.answers.options_file import read_options
+    from lmchoice.answers.question import as_options, integer_range
+
+    if sum(each is not None for each in (span, listed, file)) != 1:
+        raise InputError("give the options in one way: --range, --option or --options-file")
+    if span is not None:
+        return as_options(integer_range(*span))
+    return as_options(listed or ()) if file is None else read_options(file)
+
+
+def question(
+    prompt: str,
+    options: tuple[str, ...],
+    raw: bool,
+    system: str | None,
+    prefill: str,
+    stop: list[str] | None,
+    template_args: list[str] | None,
+) -> Question:
+    from lmchoice.answers.events import DEFAULT_STOP
+    from lmchoice.answers.question import Prompt, Question, as_stop
+
+    arguments = dict(map(_template_argument, template_args or ()))
+    return Question(
+        Prompt(prompt, raw, system, prefill, arguments), options, as_stop(stop or DEFAULT_STOP)
+    )
+
+
+def _template_argument(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise InputError(f"--template-arg takes NAME=VALUE, got {text!r}")
+    try:
+        # As a string, Python's False would be true.
+        return name, json.loads(
+            {"True": "true", "False": "false", "None": "null"}.get(value, value)
+        )
+    except ValueError:
+        return name, value
