@@ -1,0 +1,1 @@
+"""The shell of every report: its parts, its look, and the files that it leaves."""

@@ -1,0 +1,70 @@
+"""What a report is made of. Every string is plain text, and the page escapes it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure as Canvas
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Caution:
+    """Something that a reader must know before using the numbers near it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Shown with its column names as headings. `file` names the CSV table that has all of it."""
+
+    caption: str
+    frame: pd.DataFrame
+    file: str | None = None
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`draw` fills an empty canvas of `size` inches. It is saved as figures/`name`.svg and .pdf."""
+
+    name: str
+    caption: str
+    draw: Callable[[Canvas], None]
+    size: tuple[float, float] = (7.0, 3.2)
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """Bar charts of distributions, chosen with selectors. `explorer.py` builds `data`."""
+
+    data: Mapping[str, Any]
+
+
+Part = Text | Caution | Bullets | Table | Figure | Explorer
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[Part]
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    subtitle: str
+    sections: Sequence[Section]
+    summary: Mapping[str, Any]  # becomes summary.json
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # become tables/NAME.csv

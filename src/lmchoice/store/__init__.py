@@ -1,0 +1,1 @@
+"""The run folder: keyed records, written atomically, that let any work resume."""
