@@ -30,7 +30,6 @@ class Cut:
     kept_at_edge: Tensor  # how many tokens with that very gap are kept
     splits_tie: Tensor  # whether others with that gap are dropped
     total: Tensor  # the weight of all that is kept, float64
-    prefers_high_ids: bool
 
 
 class Logits:
@@ -85,8 +84,6 @@ class Logits:
             kept_at_edge=kept - self._count_below(edge, inclusive=False),
             splits_tie=(self._gaps[self._each_row, kept] == edge) & edge.isfinite(),
             total=self._weight_of_first(kept, decoding.temperature),
-            # transformers and vLLM sort upwards and drop from the front, so low ids go first.
-            prefers_high_ids=decoding.stack != "llama.cpp",
         )
 
     def probabilities(self, cut: Cut, rows: Tensor, tokens: Tensor) -> Tensor:
@@ -105,18 +102,18 @@ class Logits:
         one = torch.ones_like(self._each_row)
         if not decoding.greedy:
             total = self._running_weight(decoding.temperature)[:, -1]
-            return Cut(decoding.temperature, one * math.inf, one, ~one.bool(), total, False)
+            return Cut(decoding.temperature, one * math.inf, one, ~one.bool(), total)
         two_best = self._logits.gather(1, self.leaders(2))
-        return Cut(1.0, one * 0.0, one, two_best[:, 0] == two_best[:, 1], one.double(), False)
+        return Cut(1.0, one * 0.0, one, two_best[:, 0] == two_best[:, 1], one.double())
 
     def _survives_tie(self, cut: Cut, rows: Tensor, tokens: Tensor) -> Tensor:
-        """Whether each token, which lies exactly on its row's edge, is among those kept."""
+        """Whether each token, which lies exactly on its row's edge, is among those kept.
+
+        Real samplers leave this to an unstable sort. Here the lowest ids stay, as in greedy.
+        """
         distinct, which = rows.unique(return_inverse=True)
         on_edge = self._top[distinct] - self._logits[distinct] == cut.edge[distinct, None]
-        counts = on_edge.cumsum(-1, dtype=torch.int32)
-        place = counts[which, tokens]  # 1 for the lowest id
-        if cut.prefers_high_ids:
-            place = counts[which, -1] - place + 1
+        place = on_edge.cumsum(-1, dtype=torch.int32)[which, tokens]
         return place <= cut.kept_at_edge[rows]
 
     def _order(self) -> None:

@@ -1,0 +1,57 @@
+"""The same joint probabilities from other libraries, each used in its fastest way.
+
+They get their tokens ready-made and a single end token as the stop; lmchoice starts from text.
+"""
+
+import asyncio
+import math
+
+import numpy as np
+import torch
+from genlm.backend.llm import AsyncTransformer
+from lm_eval.models.huggingface import HFLM
+
+
+def spellings(tokenizer, options):
+    return [
+        (index, tokenizer.encode(text, add_special_tokens=False))
+        for index, option in enumerate(options)
+        for text in (f"{option}", f" {option}")
+    ]
+
+
+def genlm(network, tokenizer, prompt, options, batch_size):
+    llm = AsyncTransformer(network, tokenizer, batch_size=batch_size, timeout=0.001)
+    answers = spellings(tokenizer, options)
+
+    async def score():
+        llm.clear_cache()
+        llm.cache_kv(prompt)
+        # Whole spellings first, in batches of like length. Their prefixes then hit the cache.
+        by_length = sorted(answers, key=lambda answer: -len(answer[1]))
+        await asyncio.gather(*(llm.next_token_logprobs(prompt + tokens) for _, tokens in by_length))
+        joint = np.zeros(len(options))
+        for index, tokens in answers:
+            total = 0.0
+            for length, token in enumerate([*tokens, tokenizer.eos_token_id]):
+                total += (await llm.next_token_logprobs(prompt + tokens[:length]))[token].item()
+            joint[index] += math.exp(total)
+        return joint
+
+    return lambda: asyncio.run(score())
+
+
+def harness(network, tokenizer, prompt, options):
+    llm = HFLM(network, tokenizer=tokenizer, batch_size=32)
+    answers = spellings(tokenizer, options)
+    requests = [(None, prompt, [*tokens, tokenizer.eos_token_id]) for _, tokens in answers]
+
+    @torch.no_grad()
+    def score():
+        joint = np.zeros(len(options))
+        results = llm._loglikelihood_tokens(requests, disable_tqdm=True)
+        for (index, _), (total, _) in zip(answers, results, strict=True):
+            joint[index] += math.exp(total)
+        return joint
+
+    return score

@@ -1,0 +1,21 @@
+"""Timing things side by side, and printing each ratio against its target."""
+
+import statistics
+import time
+
+
+def side_by_side(contenders, rounds):
+    """Median seconds for each function. They take turns, so that noise falls on all alike."""
+    seconds = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, function in contenders.items():
+            start = time.perf_counter()
+            function()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(values) for name, values in seconds.items()}
+
+
+def verdict(what, value, unit, *, at_least=None, at_most=None):
+    met = value >= at_least if at_most is None else value <= at_most
+    target = f">= {at_least}" if at_most is None else f"<= {at_most}"
+    print(f"{what:<72}{value:9.2f} {unit:<3} {target:<8} {'ok' if met else 'MISSED'}", flush=True)

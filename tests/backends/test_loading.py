@@ -1,0 +1,142 @@
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import tiny
+from conftest import SMOL
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file, save_file
+from transformers import T5Config
+
+import lmchoice
+from lmchoice import InputError, ModelError
+from lmchoice.backends.huggingface import hardware
+
+
+@pytest.fixture
+def folder(tiny_folder, tmp_path):
+    return shutil.copytree(tiny_folder, tmp_path / "model")
+
+
+def test_the_result_records_revision_precision_and_device(smol):
+    source = lmchoice.pick(smol, "Pick", [1]).source
+    assert f"snapshots/{source.revision}/" in hf_hub_download(SMOL, "config.json")
+    assert (source.model, source.precision, source.device) == (SMOL, "float32", "cpu")
+
+
+def test_a_folders_revision_follows_its_content(tiny_model, folder):
+    assert lmchoice.load(folder).source.revision == tiny_model.source.revision
+    weights = load_file(folder / "model.safetensors")
+    weights["model.norm.weight"][3] += 1e-3
+    save_file(weights, folder / "model.safetensors")
+    assert lmchoice.load(folder).source.revision != tiny_model.source.revision
+
+
+@pytest.mark.parametrize(("free", "precision"), [(40e9, "float32"), (30e9, "bfloat16")])
+def test_precision_is_the_best_that_fits(free, precision):
+    assert hardware.choose_precision("m", 8 * 10**9, free) == precision
+
+
+def test_a_model_too_large_for_memory_is_refused(folder, monkeypatch):
+    monkeypatch.setattr(hardware, "free_bytes", lambda device: 1e6)
+    with pytest.raises(ModelError, match="not enough memory"):
+        lmchoice.load(folder)
+
+
+def test_a_float16_checkpoint_is_run_in_float32(tmp_path):
+    model = lmchoice.load(tiny.save(tmp_path, edit=lambda network: network.half()))
+    assert (model.source.precision, str(model.network.dtype)) == ("float32", "torch.float32")
+
+
+def test_float16_overflow_is_an_error_that_names_the_precision(tmp_path, cli):
+    folder = tiny.save(
+        tmp_path,
+        "gemma3_text",
+        edit=lambda n: n.model.embed_tokens.weight.clamp_(-0.5, 0.5).mul_(1e5),
+    )
+    assert cli("pick", folder, "Pick", "--range", 1, 3).status == 0
+    failed = cli("pick", folder, "Pick", "--range", 1, 3, "--precision", "float16")
+    assert failed.status == 2
+    assert "NaN or infinite logits in float16" in failed.err
+
+
+def test_one_nan_logit_is_an_error(tmp_path):
+    folder = tiny.save(tmp_path, edit=lambda network: network.lm_head.weight[99].fill_(math.nan))
+    with pytest.raises(ModelError, match="NaN or infinite logits in float32"):
+        lmchoice.pick(folder, "Pick", [1])
+
+
+def test_the_generation_config_does_not_change_the_default_decoding(tiny_model, folder):
+    settings = {"do_sample": True, "temperature": 0.2, "top_k": 2, "repetition_penalty": 3.0}
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    plain, configured = (lmchoice.pick(each, "Pick 1", range(9)) for each in (tiny_model, folder))
+    np.testing.assert_array_equal(plain.joint, configured.joint)
+
+
+def drop_head(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["lm_head.weight"]
+    save_file(weights, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: T5Config().save_pretrained(f), "encoder-decoder"),
+        (lambda f: (f / "config.json").unlink(), "no config.json"),
+        (lambda f: (f / "config.json").write_text("{"), "cannot read the configuration"),
+        (lambda f: (f / "config.json").write_text('{"model_type": "vit"}'), "not a causal"),
+        (lambda f: [p.unlink() for p in f.glob("tokenizer*")], "tokenizer"),
+        (lambda f: (f / "model.safetensors").unlink(), "cannot read the weights"),
+        (lambda f: os.truncate(f / "model.safetensors", 5000), "cannot read the weights"),
+        (drop_head, "lm_head.weight.* left random"),
+        (shutil.rmtree, "not found"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_used_is_refused(folder, damage, message):
+    damage(folder)
+    with pytest.raises(ModelError, match=message):
+        lmchoice.load(folder)
+
+
+def test_a_bad_question_is_refused_before_the_weights_are_read(folder):
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(InputError, match="past the model's context"):
+        lmchoice.pick(folder, "~" * 300, [1])
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Answers as the hub does for a repository that is gated, or is not there."""
+
+    def do_HEAD(self):
+        self.send_response(401 if "gated" in self.path else 404)
+        self.send_header("X-Error-Code", "GatedRepo" if "gated" in self.path else "RepoNotFound")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    do_GET = do_HEAD
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("some/gated", "is gated: accept"), ("some/other", "no such model")]
+)
+def test_a_gated_or_missing_model_exits_2(tmp_path, name, message):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        place = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        command = [sys.executable, "-m", "lmchoice", "pick", name, "Pick", "--range", "1", "2"]
+        done = subprocess.run(command, env=os.environ | place, capture_output=True, text=True)
+        hub.shutdown()
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr

@@ -1,0 +1,182 @@
+"""Prompts and answers as tokens."""
+
+import json
+from datetime import datetime
+
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import normalizers
+from transformers import ByT5Tokenizer
+
+from lmchoice import InputError
+from lmchoice.answers.events import stop_tokens
+from lmchoice.answers.plan import plan
+from lmchoice.answers.question import Prompt, Question
+from lmchoice.backends.huggingface.vocabulary import Vocabulary
+from lmchoice.backends.opening import open_model
+
+
+@pytest.fixture
+def with_template(tmp_path):
+    return lambda template: open_model(tiny.save(tmp_path, tokenizer=tiny.byte_tokenizer(template)))
+
+
+@pytest.fixture(scope="module")
+def pieces(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mistral")
+    return open_model(
+        tiny.save(folder / "m", "mistral", tiny.sentencepiece_tokenizer(folder / "t"))
+    )
+
+
+def piece_bytes(model, tokens):
+    return b"".join(
+        bytes.fromhex(piece[3:5]) if piece.startswith("<0x") else piece.replace("▁", " ").encode()
+        for piece in model.tokenizer.convert_ids_to_tokens(list(tokens))
+    )
+
+
+def test_a_chat_has_one_bos_and_a_raw_prompt_has_the_default_encoding(tiny_model, pieces):
+    for model in tiny_model, pieces:
+        bos = model.tokenizer.bos_token_id
+        assert model.render(Prompt("Pick")).tokens.count(bos) == 1
+        raw = model.render(Prompt("Pick", raw=True)).tokens
+        assert list(raw) == model.tokenizer.encode("Pick")
+        assert raw[0] == bos
+    assert "two BOS" in tiny_model.render(Prompt("<s>Pick", raw=True)).notes[0]
+
+
+def test_no_token_spans_prompt_and_answer(smol):
+    assert len(smol.tokenizer.encode("Answer")) == 1
+    planned = plan(smol, Question(Prompt("Ans", raw=True), ("wer",)))
+    assert list(planned.prompt.tokens) == smol.tokenizer.encode("Ans")
+    assert {smol.tokenizer.decode(tokens) for tokens in planned.answers} == {"wer", " wer"}
+
+
+def test_sentencepiece_adds_no_space(pieces):
+    assert piece_bytes(pieces, pieces.tokenizer.encode("7", add_special_tokens=False)) == b" 7"
+    spelled = pieces.vocabulary.spell(["7", " 7", "\n"])
+    assert [piece_bytes(pieces, tokens) for tokens in spelled] == [b"7", b" 7", b"\n"]
+    breaks = stop_tokens(pieces.vocabulary, ["newline"])
+    assert {piece_bytes(pieces, [token]) for token in breaks} == {b"\n", b"\r"}
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="▁"), min_size=1, max_size=8))
+def test_any_text_is_spelled_byte_for_byte(pieces, text):
+    assert piece_bytes(pieces, pieces.vocabulary.spell([text])[0]) == text.encode()
+
+
+def test_a_byte_level_tokenizer_that_adds_a_space_adds_none_here():
+    tokenizer = tiny.byte_tokenizer(prefix_space=True)
+    spelled = Vocabulary(tokenizer, len(tokenizer), set()).spell(["cat", " cat"])
+    assert [tokenizer.decode(tokens) for tokens in spelled] == ["cat", " cat"]
+
+
+def test_a_tokenizer_written_in_python_works_too():
+    vocabulary = Vocabulary(ByT5Tokenizer(), 384, set())
+    assert vocabulary.spell([" é"]) == [tuple(byte + 3 for byte in " é".encode())]
+    assert vocabulary.tokens_beginning(("\n",)) == {13}
+
+
+def test_an_option_that_the_tokenizer_would_rewrite_is_refused():
+    tokenizer = tiny.byte_tokenizer()
+    tokenizer.backend_tokenizer.normalizer = normalizers.NFC()
+    with pytest.raises(InputError, match=r"cannot write .*e\\u0301' becomes '\\xe9'"):
+        Vocabulary(tokenizer, len(tokenizer), set()).spell(["e\u0301"])
+
+
+def test_an_option_that_names_a_control_token_is_plain_text(tiny_model):
+    [tokens] = tiny_model.vocabulary.spell(["<|done|>"])
+    assert len(tokens) > 1
+    assert "<|done|>" in tiny_model.render(Prompt("a <|done|> b")).notes[0]
+
+
+def test_the_template_does_not_trim_the_prefill(tiny_model):
+    tight, spaced = (tiny_model.render(Prompt("Pick", prefill=p)) for p in ("Answer:", "Answer: "))
+    assert spaced.text.endswith("<|assistant|>\nAnswer: ")
+    assert tight.tokens != spaced.tokens
+
+
+def test_the_end_set_joins_tokenizer_generation_config_and_template(tmp_path):
+    tiny.save(tmp_path)
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [2]}))
+    model = open_model(tmp_path)
+    ends = model.tokenizer.convert_ids_to_tokens(stop_tokens(model.vocabulary, ["end"]))
+    assert ends == ["</s>", "<|system|>", "<|done|>"]
+
+
+def test_a_text_stop_is_every_token_that_begins_with_it(smol):
+    texts = {smol.tokenizer.decode([token]) for token in stop_tokens(smol.vocabulary, ["."])}
+    assert {".", "...", '."'} <= texts
+    assert all(text.startswith(".") for text in texts)
+
+
+def test_two_clocks_give_the_same_tokens(with_template, monkeypatch):
+    model = with_template(
+        "{% if strftime_now is defined %}{{ strftime_now('%A %d %b %Y') }}{% endif %}" + tiny.CHAT
+    )
+    turns = [{"role": "user", "content": "Pick"}]
+    ours, theirs = set(), set()
+    for year in 2031, 2032:
+        clock = type("Clock", (), {"now": staticmethod(lambda year=year: datetime(year, 5, 6))})
+        monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
+        theirs.add(model.tokenizer.apply_chat_template(turns, tokenize=False))
+        ours.add(model.render(Prompt("Pick")))
+    assert len(theirs) == 2
+    [rendered] = ours
+    assert rendered.text.startswith("Wednesday 01 Jan 2025<s>")
+    assert "2025-01-01" in rendered.notes[0]
+
+
+SWITCH = "{% if enable_thinking is defined and not enable_thinking %}<think></think>{% endif %}"
+ALWAYS = "{% if add_generation_prompt %}<think>\n{% endif %}"
+
+
+@pytest.mark.parametrize("thinking", [SWITCH, ALWAYS])
+def test_thinking_is_closed_unless_asked_for(with_template, thinking):
+    model = with_template(tiny.CHAT + thinking)
+    assert model.render(Prompt("Pick")).text.rstrip().endswith("</think>")
+    on = model.render(Prompt("Pick", template_args={"enable_thinking": True}))
+    assert "</think>" not in on.text
+
+
+def test_an_open_thinking_block_explains_the_low_mass(with_template, cli):
+    name = with_template(tiny.CHAT + ALWAYS).name
+    done = cli("pick", name, "Pick", "--range", 1, 3, "--template-arg", "enable_thinking=True")
+    assert "thinking block is open" in done.err
+    assert "is thinking before it answers" in done.out
+
+
+def test_template_arguments_arrive_and_a_mistyped_one_is_refused(with_template):
+    model = with_template("{{ persona }}" + tiny.CHAT)
+    assert model.render(Prompt("Pick", template_args={"persona": "X"})).text.startswith("X<s>")
+    with pytest.raises(InputError, match="no argument 'persnoa'; did you mean 'persona'"):
+        model.render(Prompt("Pick", template_args={"persnoa": "X"}))
+
+
+def test_the_system_message_is_in_the_render(tiny_model):
+    assert "<|system|>\nBe brief." in tiny_model.render(Prompt("Pick", system="Be brief.")).text
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{{ messages[-1].content }}", "drops the system message"),
+        (
+            "{{ raise_exception('No system role') if messages[0].role == 'system' }}",
+            "No system role",
+        ),
+        (None, "has no chat template"),
+    ],
+)
+def test_a_system_message_that_cannot_be_rendered_is_an_error(with_template, template, message):
+    with pytest.raises(InputError, match=message):
+        with_template(template).render(Prompt("Pick", system="Pick"))
+
+
+def test_a_model_without_a_template_continues_the_prompt_and_says_so(with_template):
+    rendered = with_template(None).render(Prompt("Pick"))
+    assert (rendered.text, rendered.raw) == ("Pick", True)
+    assert "no chat template" in rendered.notes[0]

@@ -1,0 +1,118 @@
+import csv
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+from conftest import SMOL
+
+import lmchoice
+
+
+def test_json_is_one_document_with_the_librarys_numbers(tiny_folder, tiny_model):
+    flags = "--range -1 2 --temperature 0.7 --top-p 0.999 --prefill A: --system Hi --stop . --json"
+    command = [sys.executable, "-m", "lmchoice", "pick", tiny_folder, "Pick", *flags.split()]
+    document = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    d = lmchoice.pick(
+        tiny_model,
+        "Pick",
+        range(-1, 3),
+        temperature=0.7,
+        top_p=0.999,
+        prefill="A:",
+        system="Hi",
+        stop=".",
+    )
+    [result] = document["results"]
+    assert (document["model"], document["options"]) == (tiny_folder, ["-1", "0", "1", "2"])
+    assert (document["precision"], document["revision"]) == ("float32", d.source.revision)
+    assert result["decoding"] == {"temperature": 0.7, "top_p": 0.999, "top_k": None, "min_p": None}
+    assert (result["kind"], result["mode"]) == ("exact", d.mode)
+    for name in "joint", "probabilities", "valid_mass", "tv", "entropy_deficit":
+        assert result[name] == pytest.approx(getattr(d, name), rel=1e-4, abs=0)
+
+
+def test_help_and_import_load_no_heavy_library():
+    program = (
+        "import sys, lmchoice.cli.main as m\n"
+        "m.app(['pick', '--help'], standalone_mode=False)\n"
+        "assert not {'torch', 'pymc', 'numpy', 'transformers'} & set(sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "--range LO HI" in done.stdout
+
+
+def test_a_sweep_is_a_table_and_a_csv_file(cli, tiny_folder, tmp_path):
+    done = cli("pick", tiny_folder, "Pick", "--range", 1, 3, "--sweep", "--csv", tmp_path / "a.csv")
+    assert sum(line.startswith(("T=", "greedy")) for line in done.out.splitlines()) == 29
+    assert len((tmp_path / "a.csv").read_text().splitlines()) == 1 + 29 * 3
+
+
+def test_the_chart_shows_bars_and_the_headline(cli, smol):
+    text = "Pick a number from 1 to 40."
+    done = cli("pick", SMOL, text, "--range", 1, 40, "--prefill", "Answer:")
+    d = lmchoice.pick(smol, text, range(1, 41), prefill="Answer:")
+    assert f"TV {d.tv:.3f}" in done.out
+    assert f"{d.mode} {d.probabilities.max():6.1%} █" in done.out
+    assert "uniform is 2.5%; 10 less probable options" in done.out
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "advised"),
+    [
+        ("What is 3 + 4?", "--range 5 9 --prefill '3 + 4 ='  --stop newline", "--stop"),
+        ("What is the capital of France?", "--option Paris --option Rome --stop .", "--prefill"),
+    ],
+)
+def test_following_the_advice_raises_valid_mass(cli, text, flags, advised):
+    command = "pick", SMOL, text, *shlex.split(flags)
+    shown = cli(*command).out
+    assert "none of the options. They begin:" in shown
+    advice = next(line for line in shown.splitlines() if f": {advised}" in line)
+    before, after = (
+        json.loads(cli(*command, *more, "--json").out)["results"][0]["valid_mass"]
+        for more in ([], shlex.split(advice[advice.index(advised) :]))
+    )
+    assert after > max(2 * before, 0.3)
+
+
+def test_options_stay_text_in_the_terminal_and_in_csv(cli, tiny_folder, tmp_path):
+    options = ["[bold]x[/]", "\x1b[2Jy", "=SUM(A1)", "-3", "-a", ":cat:"]
+    flags = [f"--option={option}" for option in options]
+    done = cli("pick", tiny_folder, "Pick", *flags, "--csv", tmp_path / "a.csv")
+    assert "[bold]x[/]" in done.out
+    assert ":cat:" in done.out
+    assert "\x1b" not in done.out
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig") as file:
+        written = [row["option"] for row in csv.DictReader(file)]
+    assert written == [*options[:2], "'=SUM(A1)", "-3", "'-a", ":cat:"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "give the options in one way"),
+        ("--range 1 2 --option a", "give the options in one way"),
+        ("--range 9 1", "reversed"),
+        ("--range 1 99999999999999999999", "limit is 100,000"),
+        ("--option a --option a", "repeated"),
+        ("--option ''", "option 1 is empty"),
+        ("--options-file absent.txt", "cannot read absent.txt"),
+        ("--option 1 --option 1.5 --stop .", "overlap"),
+        ("--range 1 2 --temperature nan", "temperature must"),
+        ("--range 1 2 --top-p 1.5", "top-p must"),
+        ("--range 1 2 --sweep --top-k 4", "--sweep has its own settings"),
+        ("--range 1 2 --raw --system Hi", "takes no system message"),
+        ("--range 1 2 --template-arg x", "NAME=VALUE"),
+        ("--range 1 2 --csv no/such/a.csv", "no folder no/such"),
+        ("--range 1 2 --device tpu", "device must"),
+        ("--range 1 2 --device cuda:99", "not available"),
+        ("--range 1 2 --precision int8", "precision must"),
+    ],
+)
+def test_bad_input_exits_2_before_the_model_is_looked_for(cli, flags, message):
+    done = cli("pick", "./no/such/model", "Pick", *shlex.split(flags))
+    assert (done.status, done.out) == (2, "")
+    assert message in done.err

@@ -1,0 +1,164 @@
+"""Tiny random checkpoints, saved to disk so that they load as a user's would."""
+
+import io
+
+import sentencepiece
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaTokenizer, TokenizersBackend
+
+CORPUS = [
+    *(f"Pick a number: {n}\nAnswer: {n * 7 % 40}.\n\n" for n in range(40)),
+    *["the cat and the catfish swim by a red river, yes or no? Answer now, Cat or Catfish"] * 5,
+]
+CHAT = (
+    "{{ bos_token }}{% for m in messages %}<|{{ m.role }}|>\n{{ m.content | trim }}<|done|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|assistant|>\n{% endif %}"
+)
+CONTROL = ["<|system|>", "<|user|>", "<|assistant|>", "<|done|>"]
+WINDOW = 4
+
+
+def byte_tokenizer(template=CHAT, prefix_space=False):
+    """Byte-level BPE that adds a BOS. Its EOS is not the token that ends a turn."""
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix_space)
+    core.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=330,
+        special_tokens=["<s>", "</s>", *CONTROL],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    core.train_from_iterator(CORPUS, trainer)
+    core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    return TokenizersBackend(
+        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+
+
+def sentencepiece_tokenizer(folder):
+    """Trained by SentencePiece itself, as Mistral's was: split digits and byte fallback."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(CORPUS),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=340,
+        byte_fallback=True,
+        split_digits=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    folder.mkdir(exist_ok=True)
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    tokenizer = LlamaTokenizer.from_pretrained(folder, add_bos_token=True)
+    tokenizer.chat_template = (
+        "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} "
+        "[/INST]{% else %}{{ m.content }}{{ eos_token }}{% endif %}{% endfor %}"
+    )
+    return tokenizer
+
+
+SHAPE = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 256,
+}
+EVERY_LAYER = {"sliding_window": WINDOW}
+ALTERNATING = {**EVERY_LAYER, "layer_types": ["sliding_attention", "full_attention"]}
+SWITCHED_ON = {**ALTERNATING, "use_sliding_window": True}
+CAPPED = {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 4.0}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+
+TREE = {
+    "cohere": {"logit_scale": 0.7},
+    "cohere2": {**ALTERNATING, "logit_scale": 0.7},
+    "gemma": {},
+    "gemma2": {**ALTERNATING, **CAPPED, "query_pre_attn_scalar": 8},
+    "gemma3": {},  # the form with a vision tower, built in `config_for`
+    "gemma3_text": {**ALTERNATING, "final_logit_softcapping": 4.0, "query_pre_attn_scalar": 8},
+    "glm4": {},
+    "gpt2": {},
+    "gpt_neox": {},
+    "gpt_oss": {**ALTERNATING, **EXPERTS},
+    "granite": {"logits_scaling": 2.0},
+    "llama": EVERY_LAYER,  # which Llama ignores, so the mask must too
+    "ministral": ALTERNATING,
+    "mistral": EVERY_LAYER,
+    "mixtral": {**EVERY_LAYER, **EXPERTS},
+    "olmo": {},
+    "olmo2": {},
+    "olmo3": ALTERNATING,
+    "olmoe": {"num_experts": 4, "num_experts_per_tok": 2},
+    "phi": {},
+    "phi3": EVERY_LAYER,
+    "qwen2": SWITCHED_ON,
+    "qwen3": SWITCHED_ON,
+    "qwen3_moe": {
+        **EVERY_LAYER,
+        "use_sliding_window": True,
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16,
+    },
+    "smollm3": SWITCHED_ON,
+    "stablelm": {},
+    "starcoder2": EVERY_LAYER,
+}
+# Each of these would be wrong in a tree pass.
+OTHERS = {
+    "lfm2": {"layer_types": ["conv", "full_attention"], "block_multiple_of": 16},
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 2,
+    },
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
+    "mamba": {"state_size": 4},
+    "bloom": {},  # ALiBi
+    "gpt_neo": {"attention_types": [[["local", "global"], 1]], "window_size": WINDOW},
+}
+
+
+def config_for(kind, tokenizer, **changes):
+    shared = {
+        "vocab_size": len(tokenizer) + 3,  # as in real models, which pad their embeddings
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": None,
+    }
+    if kind == "gemma3":
+        vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+        return AutoConfig.for_model(
+            kind,
+            text_config={**SHAPE, **shared, **TREE["gemma3_text"]},
+            vision_config={**vision, "num_attention_heads": 1, "image_size": 8, "patch_size": 4},
+            mm_tokens_per_image=4,
+        )
+    return AutoConfig.for_model(
+        kind, **{**SHAPE, **shared, **(TREE | OTHERS).get(kind, {}), **changes}
+    )
+
+
+def save(folder, kind="llama", tokenizer=None, edit=None, seed=0, **changes):
+    """Weights are large enough that a wrong mask or position moves the logits visibly."""
+    tokenizer = tokenizer or byte_tokenizer()
+    torch.manual_seed(seed)
+    network = AutoModelForCausalLM.from_config(config_for(kind, tokenizer, **changes))
+    with torch.no_grad():
+        for weight in network.parameters():
+            if weight.ndim > 1:
+                weight.normal_(0, 0.25)
+        if edit:
+            edit(network)
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
