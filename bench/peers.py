@@ -27,15 +27,14 @@ def genlm(network, tokenizer, prompt, options, batch_size):
     async def score():
         llm.clear_cache()
         llm.cache_kv(prompt)
-        # Whole spellings first, in batches of like length. Their prefixes then hit the cache.
-        by_length = sorted(answers, key=lambda answer: -len(answer[1]))
-        await asyncio.gather(*(llm.next_token_logprobs(prompt + tokens) for _, tokens in by_length))
+        prefixes = list({tuple(t[:n]) for _, t in answers for n in range(len(t) + 1)})
+        prefixes.sort(key=len)  # so that a batch needs little padding
+        asked = (llm.next_token_logprobs([*prompt, *prefix]) for prefix in prefixes)
+        logprobs = dict(zip(prefixes, await asyncio.gather(*asked), strict=True))
         joint = np.zeros(len(options))
         for index, tokens in answers:
-            total = 0.0
-            for length, token in enumerate([*tokens, tokenizer.eos_token_id]):
-                total += (await llm.next_token_logprobs(prompt + tokens[:length]))[token].item()
-            joint[index] += math.exp(total)
+            steps = enumerate([*tokens, tokenizer.eos_token_id])
+            joint[index] += math.exp(sum(logprobs[tuple(tokens[:n])][t].item() for n, t in steps))
         return joint
 
     return lambda: asyncio.run(score())

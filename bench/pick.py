@@ -47,7 +47,7 @@ def against_peers(name):
     for job, (text, options) in JOBS.items():
         d = lmchoice.pick(model, text, options, stop="end")
         given = network, tokenizer, list(d.prompt.tokens), options
-        batches = {size: peers.genlm(*given, size) for size in (20, 64, 256)}
+        batches = {size: peers.genlm(*given, size) for size in (20, 64)}
         trial = side_by_side(batches, rounds=1)
 
         def checked(peer, d=d):

@@ -77,7 +77,7 @@ class Oracle:
 
     def stop_ids(self, stop):
         # How the two kinds of vocabulary file write a line feed and a carriage return.
-        starts = {"newline": ("Ċ", "č", "<0x0A>", "<0x0D>"), "end": ()}
+        starts = {"newline": ("Ċ", "č", "\n", "<0x0A>", "<0x0D>"), "end": ()}
         beginnings = tuple(text for rule in stop for text in starts.get(rule, (rule,)))
         ids = {i for token, i in self.tokenizer.get_vocab().items() if token.startswith(beginnings)}
         return sorted(ids | set(self.ends if "end" in stop else ()))
