@@ -8,18 +8,26 @@ from lmchoice.errors import InputError, LmchoiceError, ModelError, StorageError
 if TYPE_CHECKING:
     from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding
     from lmchoice.answers.distribution import Distribution, to_frame
+    from lmchoice.answers.draws import Draws, draw
     from lmchoice.api import load, pick, sweep
+    from lmchoice.studies import Run, compare, rebuild_report, run
 
 __all__ = [
     "STANDARD_SWEEP",
     "Decoding",
     "Distribution",
+    "Draws",
     "InputError",
     "LmchoiceError",
     "ModelError",
+    "Run",
     "StorageError",
+    "compare",
+    "draw",
     "load",
     "pick",
+    "rebuild_report",
+    "run",
     "sweep",
     "to_frame",
 ]
@@ -33,6 +41,12 @@ _HOMES = {
     "load": "api",
     "pick": "api",
     "sweep": "api",
+    "Draws": "answers.draws",
+    "draw": "answers.draws",
+    "Run": "studies",
+    "compare": "studies",
+    "rebuild_report": "studies",
+    "run": "studies",
 }
 
 if not TYPE_CHECKING:

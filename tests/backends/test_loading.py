@@ -41,7 +41,7 @@ def test_a_folders_revision_follows_its_content(tiny_model, folder):
 
 @pytest.mark.parametrize(("free", "precision"), [(40e9, "float32"), (30e9, "bfloat16")])
 def test_precision_is_the_best_that_fits(free, precision):
-    assert hardware.choose_precision("m", 8 * 10**9, free) == precision
+    assert hardware.choose_precision("m", 8 * 10**9, free, ("float32", "bfloat16")) == precision
 
 
 def test_a_model_too_large_for_memory_is_refused(folder, monkeypatch):

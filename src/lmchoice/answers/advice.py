@@ -5,9 +5,11 @@ import shlex
 from dataclasses import replace
 
 from lmchoice.answers.contract import Model
+from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Detour, Distribution
 from lmchoice.answers.events import find_overlap
 
+_GREEDY = Decoding(temperature=0)
 _CONTINUED_TOKENS = 10
 _WORTH_ADVICE = 0.03
 _THOUGHT = re.compile(r"<(think|thinking|thought)>(?!.*</\1>)", re.DOTALL)
@@ -19,7 +21,7 @@ def continued_detours(model: Model, d: Distribution) -> list[Detour]:
     for place, detour in enumerate(detours):
         if not detour.after_answer:
             if model.vocabulary.end_tokens.isdisjoint(detour.tokens):
-                more = model.continue_greedily(d.prompt.tokens + detour.tokens, _CONTINUED_TOKENS)
+                [more] = model.generate(d.prompt.tokens + detour.tokens, _GREEDY, _CONTINUED_TOKENS)
                 detours[place] = replace(detour, text=model.vocabulary.decode(detour.tokens + more))
             break
     return detours

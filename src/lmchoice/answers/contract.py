@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.question import Prompt
     from lmchoice.answers.tree import TokenTree
 
@@ -52,7 +53,7 @@ class Vocabulary(Protocol):
 
 
 class Model(Protocol):
-    """A source of full logits. Only `logits` and `continue_greedily` need the weights."""
+    """A source of full logits. Only `logits` and `generate` need the weights."""
 
     @property
     def source(self) -> Source: ...
@@ -72,5 +73,7 @@ class Model(Protocol):
         Every wanted node comes once, and never in an earlier block than its ancestors.
         """
 
-    def continue_greedily(self, tokens: Tokens, length: int) -> Tokens:
-        """Up to `length` more tokens, each the most probable."""
+    def generate(
+        self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
+    ) -> list[Tokens]:
+        """`count` real replies of at most `length` tokens, each with its end token if it ended."""

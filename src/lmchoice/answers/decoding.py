@@ -9,6 +9,12 @@ from lmchoice.errors import InputError
 
 Stack = Literal["transformers", "vllm", "llama.cpp"]
 
+STEPS: dict[Stack, tuple[str, ...]] = {
+    "transformers": ("temperature", "top_k", "top_p", "min_p"),
+    "vllm": ("temperature", "min_p", "top_k", "top_p"),
+    "llama.cpp": ("top_k", "top_p", "min_p", "temperature"),
+}
+
 
 @dataclass(frozen=True)
 class Decoding:

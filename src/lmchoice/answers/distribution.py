@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 from lmchoice.answers import metrics
 from lmchoice.answers.contract import Rendered, Source, Tokens
 from lmchoice.answers.decoding import Decoding
@@ -72,11 +70,7 @@ class Distribution:
 
     @property
     def mode(self) -> str | None:
-        """The most probable option; among equals the shortest, then the first alphabetically."""
-        if self.probabilities is None:
-            return None
-        best = (self.options[i] for i in np.flatnonzero(self.joint == self.joint.max()))
-        return min(best, key=lambda option: (len(option), option))
+        return None if self.probabilities is None else metrics.mode(self.joint, self.options)
 
     @property
     def tv(self) -> float | None:

@@ -1,4 +1,6 @@
-"""Summaries of probability vectors. Each works along the last axis."""
+"""Summaries of probability vectors. All but `mode` work along the last axis."""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,12 @@ def entropy_deficit(probabilities: Floats) -> Floats:
     logs = np.log(np.where(probabilities > 0, probabilities, 1))
     deficit = np.log(probabilities.shape[-1]) + (probabilities * logs).sum(-1)
     return np.asarray(np.maximum(deficit, 0))
+
+
+def mode(weights: Floats, options: Sequence[str]) -> str:
+    """The heaviest option; among equals the shortest, then the first alphabetically."""
+    best: Iterable[str] = (options[i] for i in np.flatnonzero(weights == weights.max()).tolist())
+    return min(best, key=lambda option: (len(option), option))
 
 
 def support(probabilities: Floats) -> NDArray[np.int64]:

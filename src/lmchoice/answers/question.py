@@ -1,5 +1,6 @@
 """What is asked: a prompt and its options, checked before any model is touched."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -70,6 +71,16 @@ def check_text(text: object, what: str) -> None:
         text.encode()
     except UnicodeEncodeError as error:
         raise InputError(f"{what} is not valid Unicode at character {error.start + 1}") from None
+
+
+def template_value(text: str) -> object:
+    """A typed template argument: JSON if it reads as that, else the text."""
+    # As a string, "False" would be true.
+    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    try:
+        return words[text.lower()] if text.lower() in words else json.loads(text)
+    except ValueError:
+        return text
 
 
 def integer_range(low: int, high: int) -> range:

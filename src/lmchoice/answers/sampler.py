@@ -8,13 +8,13 @@ A token's *gap* is the top logit minus its own, and its *weight* is exp(-gap / t
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from lmchoice.answers.decoding import Decoding, Stack
+from lmchoice.answers.decoding import STEPS, Decoding
 
 _SEGMENT = 256  # weights are summed in float32 within a segment, and in float64 across them
 _CACHED_VALUES = 400_000  # what a CPU exponentiates at a time, so that it stays in cache
@@ -73,10 +73,17 @@ class Logits:
         if decoding.greedy or not decoding.filters:
             return self._unsorted_cut(decoding)
         self._order()
-        steps = _STEPS[decoding.stack]
         kept = torch.full_like(self._each_row, self.width)
-        for step in steps:
-            kept = torch.minimum(kept, step(self, decoding, kept))
+        temperature = 1.0  # until its turn comes
+        for step in STEPS[decoding.stack]:
+            if step == "temperature":
+                temperature = decoding.temperature
+            elif step == "top_k" and decoding.top_k is not None:
+                kept = kept.minimum(self._top_k(decoding.top_k, decoding.stack != "llama.cpp"))
+            elif step == "top_p" and decoding.top_p is not None and decoding.top_p < 1:
+                kept = kept.minimum(self._top_p(decoding.top_p, temperature, kept))
+            elif step == "min_p" and decoding.min_p:
+                kept = kept.minimum(self._min_p(decoding.min_p, temperature))
         edge = self._gaps[self._each_row, kept - 1]
         return Cut(
             decoding.temperature,
@@ -154,37 +161,19 @@ class Logits:
     def _count_below(self, gap: Tensor, *, inclusive: bool) -> Tensor:
         return torch.searchsorted(self._gaps, gap[:, None], right=inclusive)[:, 0]
 
-    def _top_k(self, decoding: Decoding, kept: Tensor) -> Tensor:
-        if decoding.top_k is None or decoding.top_k >= self.width:
-            return kept
-        if decoding.stack == "llama.cpp":
-            return torch.full_like(kept, decoding.top_k)
-        return self._count_below(self._gaps[:, decoding.top_k - 1].clone(), inclusive=True)
+    def _top_k(self, k: int, keep_ties: bool) -> Tensor:
+        k = min(k, self.width)
+        if keep_ties:
+            return self._count_below(self._gaps[:, k - 1].clone(), inclusive=True)
+        return torch.full_like(self._each_row, k)
 
-    def _top_p(self, decoding: Decoding, kept: Tensor) -> Tensor:
-        """Keep a token while the mass ahead of it is below p."""
-        if decoding.top_p is None or decoding.top_p == 1:
-            return kept
-        temperature = _filtering_temperature(decoding)
-        goal = (decoding.top_p * self._weight_of_first(kept, temperature))[:, None]
+    def _top_p(self, p: float, temperature: float, kept: Tensor) -> Tensor:
+        """Keep a token while the mass ahead of it, among those still kept, is below p."""
+        goal = (p * self._weight_of_first(kept, temperature))[:, None]
         segment = (self._running_weight(temperature)[:, 1:-1] < goal).sum(-1)
         return segment * _SEGMENT + (self._running_within(segment, temperature) < goal).sum(-1)
 
-    def _min_p(self, decoding: Decoding, kept: Tensor) -> Tensor:
+    def _min_p(self, p: float, temperature: float) -> Tensor:
         """Keep a token whose probability is at least p times the best one's."""
-        if not decoding.min_p:
-            return kept
-        widest = min(-math.log(decoding.min_p) * _filtering_temperature(decoding), 1e38)
+        widest = min(-math.log(p) * temperature, 1e38)
         return self._count_below(torch.full_like(self._top[:, 0], widest), inclusive=True)
-
-
-def _filtering_temperature(decoding: Decoding) -> float:
-    """llama.cpp applies temperature after its filters; the others, before."""
-    return 1.0 if decoding.stack == "llama.cpp" else decoding.temperature
-
-
-_STEPS: dict[Stack, tuple[Callable[[Logits, Decoding, Tensor], Tensor], ...]] = {
-    "transformers": (Logits._top_k, Logits._top_p, Logits._min_p),
-    "vllm": (Logits._min_p, Logits._top_k, Logits._top_p),
-    "llama.cpp": (Logits._top_k, Logits._top_p, Logits._min_p),
-}

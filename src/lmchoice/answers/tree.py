@@ -50,6 +50,9 @@ class TreeBuilder:
     def __init__(self) -> None:
         self._handles: dict[tuple[int, int], int] = {}  # (parent's handle, token) -> handle
 
+    def __len__(self) -> int:
+        return len(self._handles)
+
     def add(self, tokens: Iterable[int], after: int = ROOT) -> int:
         """Add `tokens` below the handle `after`; return the last one's handle."""
         for token in tokens:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option
 
 from lmchoice.errors import InputError
 
 if TYPE_CHECKING:
+    from lmchoice.answers.contract import Model
+    from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.question import Question
 
 Range = Annotated[
@@ -95,14 +96,32 @@ def question(
     )
 
 
+def decoding(
+    temperature: float | None,
+    top_p: float | None,
+    top_k: int | None,
+    min_p: float | None,
+    stack: str,
+) -> Decoding:
+    from lmchoice.answers.decoding import Decoding
+
+    return Decoding(
+        1.0 if temperature is None else temperature, top_p, top_k, min_p, cast(Any, stack)
+    )
+
+
+def model(name: str, revision: str | None, device: str, precision: str, trust: bool) -> Model:
+    from lmchoice.backends.opening import open_model
+
+    return open_model(
+        name, revision=revision, device=device, precision=precision, trust_remote_code=trust
+    )
+
+
 def _template_argument(text: str) -> tuple[str, object]:
+    from lmchoice.answers.question import template_value
+
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise InputError(f"--template-arg takes NAME=VALUE, got {text!r}")
-    try:
-        # As a string, Python's False would be true.
-        return name, json.loads(
-            {"True": "true", "False": "false", "None": "null"}.get(value, value)
-        )
-    except ValueError:
-        return name, value
+    return name, template_value(value)

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from lmchoice.cli import pick
+from lmchoice.cli import draw, pick, study
+from lmchoice.cli.terminal import note
 from lmchoice.errors import LmchoiceError
 
 app = typer.Typer(
@@ -16,7 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(pick.pick)
+for command in pick.pick, draw.draw, study.run, study.init, study.report, study.compare:
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -45,9 +47,7 @@ def main() -> None:
     try:
         app()
     except LmchoiceError as error:
-        from lmchoice.cli.terminal import harmless
-
-        print(f"error: {harmless(str(error))}", file=sys.stderr)
+        note(f"error: {error}")
         sys.exit(2)
     finally:
         gc.freeze()  # nor rescan them on the way out

@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -40,10 +40,9 @@ def pick(
 ) -> None:
     """Give the exact probability of each answer to a prompt."""
     from lmchoice.answers import wording
-    from lmchoice.answers.decoding import Decoding, Stack, standard_sweep
+    from lmchoice.answers.decoding import standard_sweep
     from lmchoice.answers.distribution import to_frame
     from lmchoice.api import ask
-    from lmchoice.backends.opening import open_model
     from lmchoice.cli.chart import show
     from lmchoice.files import check_writable, write_csv
 
@@ -51,19 +50,12 @@ def pick(
     question = flags.question(prompt, options, raw, system, prefill, stop, template_arg)
     if sweep and any(each is not None for each in (temperature, top_p, top_k, min_p)):
         raise InputError("--sweep has its own settings: leave out --temperature and the filters")
-    heat = 1.0 if temperature is None else temperature
-    decoding = Decoding(heat, top_p, top_k, min_p, cast(Stack, stack))
+    decoding = flags.decoding(temperature, top_p, top_k, min_p, stack)
     if csv is not None:
         check_writable(csv)
 
     with redirect_stdout(sys.stderr):  # a model's own code may print
-        opened = open_model(
-            model,
-            revision=revision,
-            device=device,
-            precision=precision,
-            trust_remote_code=trust_remote_code,
-        )
+        opened = flags.model(model, revision, device, precision, trust_remote_code)
         results = ask(opened, question, standard_sweep(decoding.stack) if sweep else [decoding])
 
     notes = list(dict.fromkeys(text for d in results for text in wording.notes(d)))

@@ -1,12 +1,12 @@
 """Printing text that came from users or models."""
 
 import json
+import shutil
 import sys
+import textwrap
+from collections.abc import Iterable
 
-
-def harmless(text: str) -> str:
-    """Spell out control characters other than line breaks, so that none reaches the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+from lmchoice.text import harmless
 
 
 def note(text: str) -> None:
@@ -16,3 +16,9 @@ def note(text: str) -> None:
 def print_json(document: object) -> None:
     """The only thing that `--json` puts on standard output."""
     print(json.dumps(document, allow_nan=False))
+
+
+def print_points(sentences: Iterable[str]) -> None:
+    width = min(shutil.get_terminal_size().columns, 100)
+    for sentence in sentences:
+        print(textwrap.fill(harmless(sentence), width, initial_indent="- ", subsequent_indent="  "))

@@ -1,5 +1,6 @@
 """Finding a checkpoint, and reading its files with errors that name the cause."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import torch
 import transformers
 import xxhash
 from huggingface_hub import errors as hub_errors
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.utils.hub import cached_file
 
@@ -85,7 +86,7 @@ class Checkpoint:
                 attn_implementation="eager",
             )
 
-    def read_network(self, precision: str, device: torch.device) -> Any:
+    def read_network(self, precision: str, device: torch.device, download_to: Path | None) -> Any:
         # Named outright, because a config can ask for an attention kernel from the hub.
         capped = getattr(self.config.get_text_config(), "attn_logit_softcapping", None)
         fused = self.skeleton._supports_sdpa and not capped
@@ -98,6 +99,9 @@ class Checkpoint:
                 device_map=None if device.type == "cpu" else device,
                 attn_implementation="sdpa" if fused else "eager",
                 output_loading_info=True,
+                cache_dir=None
+                if download_to is None or self._weights_are_cached()
+                else download_to,
             )
         network, report = loaded
         if missing := sorted(report["missing_keys"]):
@@ -108,6 +112,18 @@ class Checkpoint:
         # Sampling must follow only what is asked: no hidden top-k or repetition penalty.
         network.generation_config = transformers.GenerationConfig()
         return network.eval().requires_grad_(False)
+
+    def _weights_are_cached(self) -> bool:
+        def cached(file: str) -> Path | None:
+            found = try_to_load_from_cache(self._location, file, revision=self.commit)
+            return Path(found) if isinstance(found, str) else None
+
+        for file in ("model.safetensors", "pytorch_model.bin") if self.commit else ():
+            if index := cached(f"{file}.index.json"):
+                return all(map(cached, set(json.loads(index.read_bytes())["weight_map"].values())))
+            if cached(file):
+                return True
+        return False
 
     def _read(self, reader: Any, what: str) -> Any:
         with self._explaining(what):

@@ -26,21 +26,27 @@ def choose_device(name: str) -> torch.device:
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
-def choose_precision(name: str, parameters: int, free: float) -> str:
-    """float32 if it fits in `free` bytes, otherwise bfloat16. float16 overflows in some models."""
-    for precision, size in ("float32", 4), ("bfloat16", 2):
-        needed = parameters * size + _WORKING_BYTES
+def choose_precision(name: str, parameters: int, free: float, precisions: tuple[str, ...]) -> str:
+    """The first of `precisions` in which the model fits in `free` bytes."""
+    for precision in precisions:
+        needed = parameters * getattr(torch, precision).itemsize + _WORKING_BYTES
         if needed <= free:
             return precision
     raise ModelError(
-        f"not enough memory for {name}: it needs about {needed / 1e9:.1f} GB even in bfloat16, "
+        f"not enough memory for {name}: it needs about {needed / 1e9:.1f} GB in {precision}, "
         f"and {free / 1e9:.1f} GB is free (name a precision to try anyway)"
     )
 
 
+def release(device: torch.device) -> None:
+    """Hand back memory that torch holds for reuse."""
+    if device.type != "cpu":
+        getattr(torch, device.type).empty_cache()
+
+
 def free_bytes(device: torch.device) -> float:
+    release(device)
     if device.type == "cuda":
-        torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
     free = psutil.virtual_memory().available
     if device.type == "mps":

@@ -1,17 +1,19 @@
 """A Hugging Face model as the exact method sees it."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
 
 from lmchoice.answers.contract import Rendered, Source, Tokens
+from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.tree import TokenTree
-from lmchoice.backends.huggingface import hardware, selection
+from lmchoice.backends.huggingface import generation, hardware, selection
 from lmchoice.backends.huggingface.chat import ChatTemplate
 from lmchoice.backends.huggingface.checkpoint import Checkpoint, first_line, quiet
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
@@ -36,6 +38,8 @@ class HuggingFaceModel:
         self.name = name
         self.device = hardware.choose_device(device)
         self._precision = precision
+        self._resumed: str | None = None
+        self._download_to: Path | None = None
         self.checkpoint = Checkpoint(name, revision, trust_remote_code)
         self.tokenizer = self.checkpoint.read_tokenizer()
         self._chat = ChatTemplate(self.tokenizer) if self.tokenizer.chat_template else None
@@ -49,19 +53,29 @@ class HuggingFaceModel:
     def __repr__(self) -> str:
         return f"<lmchoice model {self.name} on {self.device}>"
 
+    @property
+    def parameters(self) -> int:
+        return int(self.checkpoint.skeleton.num_parameters())
+
     @cached_property
     def source(self) -> Source:
         precision = self._precision
         if precision == "auto":
-            parameters = self.checkpoint.skeleton.num_parameters()
-            free = hardware.free_bytes(self.device)
-            precision = hardware.choose_precision(self.name, parameters, free)
+            precision = self._resumed or self._fitting(("float32", "bfloat16"))
         revision = self.checkpoint.revision
         return Source(self.name, "transformers", revision, precision, self.device.type)
 
+    def resume_in(self, precision: str) -> None:
+        """Let `auto` mean what it meant before. Call this before `source` is read."""
+        self._resumed = precision
+
     @cached_property
     def network(self) -> Any:
-        network = self.checkpoint.read_network(self.source.precision, self.device)
+        if self._precision == "auto":
+            self._fitting((self.source.precision,))
+        network = self.checkpoint.read_network(
+            self.source.precision, self.device, self._download_to
+        )
         hardware.use_onednn(network)
         return network
 
@@ -73,9 +87,17 @@ class HuggingFaceModel:
         with self.running():
             return selection.choose_pass(network, self.name, [*tokens, *range(7)])
 
-    def load(self) -> "HuggingFaceModel":
+    def load(self, download_to: Path | None = None) -> "HuggingFaceModel":
+        """Weights that the shared cache lacks go to `download_to`, if given, and not into it."""
+        self._download_to = download_to
         _ = self.tree_logits
         return self
+
+    def unload(self) -> None:
+        """Free the weights. They are read again if they are needed."""
+        vars(self).pop("network", None)
+        gc.collect()
+        hardware.release(self.device)
 
     def render(self, prompt: Prompt) -> Rendered:
         notes: list[str] = []
@@ -111,16 +133,27 @@ class HuggingFaceModel:
         with self.running():
             yield from run(self.network, tree, self.budget)
 
-    def continue_greedily(self, tokens: Tokens, length: int) -> Tokens:
-        length = min(length, self.context - len(tokens))
-        if length <= 0:
-            return ()
-        ends = sorted(self.vocabulary.end_tokens) or None
-        settings = GenerationConfig(max_new_tokens=length, eos_token_id=ends, pad_token_id=0)
-        ids = torch.tensor([tokens], device=self.device)
-        with self.running():
-            output = self.network.generate(ids, settings, attention_mask=torch.ones_like(ids))
-        return tuple(output[0, len(tokens) :].tolist())
+    def generate(
+        self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
+    ) -> list[Tokens]:
+        length = min(length, self.context + 1 - len(prompt))  # the last token is never read
+        if length < 1:
+            return [()] * count
+        ends = self.vocabulary.end_tokens
+        cached = self.tree_logits is not plain_pass
+        devices = [] if self.device.type == "cpu" else [self.device.index or 0]
+        with self.running(), torch.random.fork_rng(devices, device_type=self.device.type):
+            torch.manual_seed(seed)
+            return generation.generate(
+                self.network,
+                prompt,
+                decoding,
+                length,
+                count,
+                ends,
+                self.budget,
+                share_prompt=cached,
+            )
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -135,6 +168,10 @@ class HuggingFaceModel:
                     f"{self.device}: {first_line(error)}"
                 ) from error
             raise
+
+    def _fitting(self, precisions: tuple[str, ...]) -> str:
+        free = hardware.free_bytes(self.device)
+        return hardware.choose_precision(self.name, self.parameters, free, precisions)
 
     def _end_tokens(self) -> set[int]:
         tokens = self.checkpoint.read_end_tokens()

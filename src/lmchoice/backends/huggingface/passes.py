@@ -68,7 +68,9 @@ def stepwise_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Blo
         yield [node], output.logits[:, -1]
         # One batch of caches waits at each level, so the levels share the budget.
         levels = max(tree.depths[node : tree.ends[node]]) - tree.depths[node] + 2
-        size = max(1, min(budget.rows, budget.cache_bytes // (levels * _bytes(output.cache) + 1)))
+        size = max(
+            1, min(budget.rows, budget.cache_bytes // (levels * size_in_bytes(output.cache) + 1))
+        )
         pending = _batches_below(tree, [node], output.cache, size)
         while pending:
             cache, rows, nodes = pending.pop()
@@ -113,12 +115,12 @@ def _batches_below(
     return [(cache, rows[i : i + size], nodes[i : i + size]) for i in range(0, len(nodes), size)]
 
 
-def _bytes(value: object) -> int:
+def size_in_bytes(value: object) -> int:
     """The size of the tensors in a cache, whatever its layers call them."""
     if isinstance(value, Tensor):
         return value.nbytes
     if isinstance(value, dict):
-        return _bytes(list(value.values()))
+        return size_in_bytes(list(value.values()))
     if isinstance(value, list | tuple):
-        return sum(map(_bytes, value))
-    return _bytes(vars(value)) if hasattr(value, "reorder_cache") else 0
+        return sum(map(size_in_bytes, value))
+    return size_in_bytes(vars(value)) if hasattr(value, "reorder_cache") else 0

@@ -3,3 +3,93 @@
 for (const link of document.querySelectorAll('figure a[download$=".svg"]')) {
   link.href = link.closest("figure").querySelector("img").src;
 }
+
+// Everything from the data goes in as text, never as markup.
+function add(parent, tag, attributes = {}, text = "") {
+  const drawn = tag === "svg" || parent instanceof SVGElement;
+  const element = drawn
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.textContent = text;
+  return parent.appendChild(element);
+}
+
+const percent = (millionths) => `${Number((millionths / 1e4).toPrecision(3))}%`;
+
+function drawBars(svg, options, values, outline) {
+  const long = options.some((option) => option.length > 5);
+  const [left, right, top, floor] = [56, 900, 10, 270];
+  svg.setAttribute("viewBox", `0 0 ${right + 10} ${floor + (long ? 85 : 28)}`);
+  const uniform = 1e6 / options.length;
+  const highest = [...values, ...outline].reduce((a, b) => Math.max(a, b), uniform) * 1.05;
+  const step = (right - left) / options.length;
+  const y = (value) => floor - ((floor - top) * value) / highest;
+  const rule = (value, style) => add(svg, "line", { x1: left, x2: right, y1: y(value), y2: y(value), ...style });
+  const label = { "font-size": 12, fill: "#59616c" };
+
+  const power = 10 ** Math.floor(Math.log10(highest / 5));
+  const tick = [1, 2, 5, 10].map((k) => k * power).find((size) => highest / size <= 6);
+  for (let value = 0; value <= highest; value += tick) {
+    rule(value, { stroke: "#e6e9ed" });
+    add(svg, "text", { x: left - 6, y: y(value) + 4, "text-anchor": "end", ...label }, percent(value));
+  }
+  const every = long ? Math.ceil(options.length / 60) : options.length <= 30 ? 1 : Math.ceil(options.length / 20);
+  options.forEach((option, i) => {
+    const x = left + step * i;
+    const box = { x: x + step * 0.1, y: y(values[i]), width: Math.max(step * 0.8, 1), height: floor - y(values[i]) };
+    add(add(svg, "rect", { ...box, fill: "#d55e00" }), "title", {}, `${option}: ${percent(values[i])}`);
+    if ((i + 1) % every === 0) {
+      const place = `translate(${x + step / 2} ${floor + 16})${long ? " rotate(-45)" : ""}`;
+      add(svg, "text", { transform: place, "text-anchor": long ? "end" : "middle", ...label }, option.slice(0, 18));
+    }
+  });
+  const steps = outline.map((value, i) => `${i ? "L" : "M"}${left + step * i} ${y(value)}h${step}`);
+  add(svg, "path", { d: steps.join(""), fill: "none", stroke: "#0072b2", "stroke-width": 1.5 });
+  rule(uniform, { stroke: "#1c2128", "stroke-dasharray": "5 4" });
+}
+
+function explore(root) {
+  const data = JSON.parse(root.querySelector("script").textContent);
+  const controls = add(root, "div", { class: "selectors" });
+  const [settings, ...selectors] = [...data.selectors, "decoding"]
+    .map((name) => add(add(controls, "label", {}, name), "select", { "aria-label": name }))
+    .reverse();
+  selectors.reverse();
+  data.settings.forEach((name, i) => settings.add(new Option(name, i, false, i === data.start[1])));
+  const result = add(root, "div", { "aria-live": "polite" });
+
+  // Each selector offers only what exists under the choices to its left.
+  function show(wanted) {
+    let views = data.views;
+    selectors.forEach((select, level) => {
+      const values = [...new Set(views.map((view) => view.at[level]))];
+      const chosen = values.includes(wanted[level]) ? wanted[level] : values[0];
+      select.replaceChildren(...values.map((value) => new Option(value, value, false, value === chosen)));
+      views = views.filter((view) => view.at[level] === chosen);
+    });
+    const [view] = views;
+    const row = view.rows[settings.value];
+    const flag = data.flags[view.flags[settings.value]];
+    result.replaceChildren();
+    if (flag) add(result, "p", { class: "caution" }, flag);
+    if (row) {
+      const [mass, tv, deficit, values] = row;
+      const options = data.optionSets[view.options];
+      const mode = options[values.reduce((best, value, i) => (value > values[best] ? i : best), 0)];
+      const line = `valid mass ${mass} · TV ${tv.toFixed(3)} · entropy deficit ${deficit.toFixed(3)} nats · mode ${mode}`;
+      add(result, "p", { class: "caption" }, line);
+      const other = view.beside && data.views[view.beside[0]];
+      const outline = other && !other.flags[settings.value] && other.rows[settings.value];
+      drawBars(add(result, "svg", { role: "img", "aria-label": line }), options, values, outline ? outline[3] : []);
+      add(result, "p", { class: "aside" }, `The dashed line is uniform.${outline ? ` The blue line is ${view.beside[1]}.` : ""}`);
+    } else {
+      add(result, "p", { class: "caption" }, "valid mass 0: no option can be reached");
+    }
+    add(result, "pre", {}, view.prompt);
+  }
+  controls.addEventListener("change", () => show(selectors.map((select) => select.value)));
+  show(data.views[data.start[0]].at);
+}
+
+document.querySelectorAll(".explorer").forEach(explore);

@@ -1,0 +1,113 @@
+"""`lmchoice run`, `init`, `report` and `compare`"""
+
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from lmchoice.cli import flags
+from lmchoice.cli.terminal import note, print_json, print_points
+from lmchoice.errors import InputError
+
+SOME_MODELS_FAILED = 3
+
+
+def run(
+    study: Annotated[str, Argument(metavar="STUDY", help="A YAML file, or a built-in: numbers.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
+    model: Annotated[
+        list[str] | None,
+        Option(
+            "--model", metavar="MODEL", help="Use this model, not the study's; repeat for each."
+        ),
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="A built-in's smallest useful size.")] = False,
+    precision: Annotated[
+        str | None, Option(metavar="TYPE", help="auto, float32, bfloat16 or float16.")
+    ] = None,
+    device: flags.Device = "auto",
+    free_weights: Annotated[
+        bool,
+        Option("--free-weights", help="Delete the weights that this run downloads, as it goes."),
+    ] = False,
+    trust_remote_code: flags.TrustRemoteCode = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a study and write its report. The same command again resumes."""
+    from lmchoice import studies
+
+    try:
+        with redirect_stdout(sys.stderr):  # a model's own code may print
+            done = studies.run(
+                study,
+                out,
+                models=model or (),
+                quick=quick,
+                precision=precision,
+                device=device,
+                free_weights=free_weights,
+                trust_remote_code=trust_remote_code,
+            )
+    except KeyboardInterrupt:
+        note(f"\nStopped. What is finished is kept in {out}; the same command resumes.")
+        raise Exit(130) from None
+    _show(done.summary, as_json)
+    note(f"Report: {out / 'report.html'}")
+    if done.failures:
+        note(f"error: these models failed, and the others finished: {', '.join(done.failures)}")
+        raise Exit(SOME_MODELS_FAILED)
+
+
+def init(
+    study: Annotated[str, Argument(metavar="STUDY", help="A built-in: numbers.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="[default: STUDY.yaml]")] = None,
+) -> None:
+    """Write a built-in study as a commented file to edit."""
+    from lmchoice.files import write_text
+    from lmchoice.studies import builtin_text
+
+    text = builtin_text(study)
+    path = out or Path(f"{study}.yaml")
+    if path.is_file():
+        raise InputError(f"{path} exists: remove it, or name another file with --out")
+    write_text(path, text)
+    note(f"Wrote {path}. Edit it, then: lmchoice run {path} --out DIR")
+
+
+def report(folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")]) -> None:
+    """Rebuild each folder's report and tables, without a model."""
+    from lmchoice.studies import rebuild_report
+
+    for folder in folders:
+        note(f"Report: {rebuild_report(folder).path / 'report.html'}")
+
+
+def compare(
+    first: Annotated[Path, Argument(metavar="DIR_A")],
+    second: Annotated[Path, Argument(metavar="DIR_B")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write a report here.")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Say how far two runs of the same cells differ."""
+    from lmchoice import studies
+
+    summary = studies.compare(first, second, out)
+    _show(summary, as_json)
+    if not as_json:
+        print(f"\n{'setting':<12}{'rows':>7}{'median TV':>11}{'90th':>8}{'same mode':>11}")
+        for row in summary["by_temperature"]:
+            print(
+                "{setting:<12}{rows:>7}{median_tv:>11.4f}{tv_90:>8.4f}{same_mode:>11.1%}".format_map(
+                    row
+                )
+            )
+
+
+def _show(summary: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(summary)
+    else:
+        print_points([*summary.get("cautions", ()), *summary["findings"]])

@@ -1,0 +1,1 @@
+"""The number study: how far from uniform a model picks, before and after tuning."""

@@ -1,0 +1,123 @@
+"""A number study as cells, and the index of their records that the run folder keeps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import cache, partial
+from typing import Any
+
+from lmchoice.answers.validation import count_answers
+from lmchoice.errors import InputError, LmchoiceError
+from lmchoice.numbers.lines import labels, pair_up
+from lmchoice.numbers.study import INTEGERS, Choice, NumberStudy, Wording
+from lmchoice.runner.cells import ExactCell, ModelRef, Outcome, SampleCell
+from lmchoice.runner.runner import Runner
+from lmchoice.store.folder import software
+
+Labelled = tuple[dict[str, Any], ExactCell]
+
+
+def collect(study: NumberStudy, runner: Runner, models: Sequence[str]) -> dict[str, Any]:
+    """Compute what is missing. `models`, if any, replace the study's."""
+    if models:
+        lines = pair_up(models, partial(_inspect, runner))
+        study = study.model_copy(update={"models": tuple(lines)})
+    cells = list(_cells(study))
+    if not cells:
+        raise InputError(f"no model suits the conditions {', '.join(study.conditions)}")
+    sampled = _validation_cells(study, cells)
+    outcomes = runner.run([*(cell for _, cell in cells), *sampled.values()])
+
+    entries = {
+        place: _entry(label, outcome)
+        for place, ((label, _), outcome) in enumerate(zip(cells, outcomes, strict=False))
+        if outcome is not None
+    }
+    numbers = {place: number for number, place in enumerate(entries)}
+    return {
+        "study": study.model_dump(mode="json"),
+        "software": software(["torch", "transformers"]),
+        "failures": runner.failures,
+        "decodings": [asdict(decoding) for decoding in study.settings],
+        "cells": list(entries.values()),
+        "validation": [
+            {"cell": numbers[place], **_tally(cell, outcome, runner)}
+            for (place, cell), outcome in zip(sampled.items(), outcomes[len(cells) :], strict=True)
+            if outcome is not None and place in entries
+        ],
+    }
+
+
+def _inspect(runner: Runner, name: str) -> tuple[bool, object] | None:
+    try:
+        model = runner.open(ModelRef(name))
+    except LmchoiceError:  # the run meets this again, and reports it
+        return None
+    config = model.checkpoint.config.get_text_config()
+    sizes = (getattr(config, each, None) for each in ("hidden_size", "num_hidden_layers"))
+    return bool(model.tokenizer.chat_template), (config.model_type, *sizes)
+
+
+def _cells(study: NumberStudy) -> Iterator[Labelled]:
+    asked: list[tuple[Wording | Choice, int]] = [
+        *((wording, n) for wording in study.wordings for n in sorted(study.ranges)),
+        *((each, n) for each in study.translations for n in sorted(study.translation_ranges)),
+        *((choice, len(choice.options)) for choice in study.choices),
+    ]
+    question, settings = cache(study.question), study.settings
+    for line, name in zip(study.models, labels(study.models), strict=True):
+        for condition in study.conditions:
+            if (model := line.checkpoint(condition)) is None:
+                continue
+            for texts, n in asked:
+                label = {
+                    "line": name,
+                    "model": model.name + (f"@{model.revision}" if model.revision else ""),
+                    "condition": condition,
+                    "task": texts.name if isinstance(texts, Choice) else INTEGERS,
+                    "wording": texts.name,
+                    "n": n,
+                }
+                yield label, ExactCell(model, question(texts, condition, n), settings)
+
+
+def _validation_cells(study: NumberStudy, cells: list[Labelled]) -> dict[int, SampleCell]:
+    """One for each checkpoint, by the place of the exact cell that it is to confirm."""
+    plan = study.validation
+    n = min(sorted(study.ranges), key=lambda each: abs(each - plan.range))
+    chosen: dict[ModelRef, int] = {}
+    for condition in ("prefill", "base", "chat") if plan.samples else ():
+        for place, (label, cell) in enumerate(cells):
+            if (label["condition"], label["wording"], label["n"]) == (
+                condition,
+                study.wordings[0].name,
+                n,
+            ):
+                chosen.setdefault(cell.model, place)
+    decoding = plan.decoding.under(study.stack)
+    return {
+        place: SampleCell(model, cells[place][1].question, decoding, plan.samples, study.seed)
+        for model, place in sorted(chosen.items(), key=lambda item: item[1])
+    }
+
+
+def _entry(label: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
+    prompt = outcome.plan.prompt
+    return {
+        **label,
+        "source": asdict(outcome.source),
+        "prompt": prompt.text,
+        "notes": prompt.notes,
+        "keys": outcome.keys,
+    }
+
+
+def _tally(cell: SampleCell, outcome: Outcome, runner: Runner) -> dict[str, Any]:
+    """Counted here because it takes the tokenizer, which a rebuilt report does not have."""
+    records = runner.folder.records.get_many(outcome.keys)
+    replies = [reply["tokens"] for record in records for reply in record][: cell.count]
+    return {
+        "decoding": asdict(cell.decoding),
+        "samples": cell.count,
+        "counts": count_answers(outcome.plan, replies),
+        "keys": outcome.keys,
+    }

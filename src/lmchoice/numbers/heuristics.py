@@ -1,0 +1,109 @@
+"""Which integers a distribution over 1 to N favours. `p[i]` is the probability of i + 1.
+
+A measure whose set has no members, or too few, gives no figure.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmchoice.answers.metrics import Floats
+
+Members = NDArray[np.bool_]
+
+SEPARABLE = 1000  # the range from which primes are told from multiples of 3
+_FEWEST, _FEWEST_A_SIDE = 8, 3
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    parity: float = 1.0  # its value for a uniform distribution
+
+
+def _controlled(name: str, title: str) -> dict[str, Measure]:
+    return {f"{name}_top{k}": Measure(f"{title}, without the top {k}") for k in (1, 2, 3)}
+
+
+MEASURES = {
+    "endpoints": Measure("Endpoints, over their uniform share"),
+    "multiples_of_10": Measure("Multiples of 10, over their uniform share"),
+    "other_multiples_of_5": Measure("Other multiples of 5, over their uniform share"),
+    "primes": Measure("Primes, over their uniform share"),
+    "odd": Measure("Odd numbers, over their uniform share"),
+    "first": Measure("P(1), over the interior mean"),
+    "last": Measure("P(N), over the interior mean"),
+    **_controlled("odd_vs_even", "Odd over even"),
+    **_controlled("prime_vs_composite", "Primes over composites"),
+    **_controlled("prime_vs_composite_without_3s", "Primes over composites, no multiples of 3"),
+    **_controlled("multiples_of_3_vs_others", "Multiples of 3 over others"),
+    **_controlled("multiples_of_3_vs_composites", "Multiples of 3 over other composites"),
+    "midpoint": Measure("Share of integers that the middle one beats", parity=0.5),
+}
+
+
+def measure(p: Floats) -> dict[str, float]:
+    """Each of `MEASURES` that the range allows."""
+    n = len(p)
+    numbers = np.arange(1, n + 1)
+    interior = (numbers > 1) & (numbers < n)
+    odd, prime, threes = numbers % 2 == 1, _primes(n), numbers % 3 == 0
+    plain = interior & (numbers % 5 != 0)
+
+    sets = {
+        "endpoints": ~interior,
+        "multiples_of_10": interior & (numbers % 10 == 0),
+        "other_multiples_of_5": interior & (numbers % 10 == 5),
+        "primes": interior & prime,
+        "odd": interior & odd,
+    }
+    found = {
+        name: p[members].mean() * n if members.any() else None for name, members in sets.items()
+    }
+    found["first"] = _ratio(p, numbers == 1, interior)
+    found["last"] = _ratio(p, numbers == n, interior)
+
+    contrasts = {  # the pool, and the side of it that is the numerator
+        "odd_vs_even": (plain, odd),
+        "prime_vs_composite": (plain & odd, prime),
+        "multiples_of_3_vs_others": (plain, threes),
+    }
+    if n >= SEPARABLE:
+        contrasts["prime_vs_composite_without_3s"] = (plain & odd & ~threes, prime)
+        contrasts["multiples_of_3_vs_composites"] = (plain & odd & ~prime, threes)
+    rank = np.argsort(np.argsort(-p, kind="stable"))
+    for name, (pool, side) in contrasts.items():
+        for top in 1, 2, 3:
+            found[f"{name}_top{top}"] = _contrast(p, pool & (rank >= top), side)
+    found["midpoint"] = _midpoint(p, plain) if n >= 10 else None
+    return {name: float(value) for name in MEASURES if (value := found.get(name)) is not None}
+
+
+def _ratio(p: Floats, above: Members, below: Members) -> float | None:
+    return p[above].mean() / p[below].mean() if p[below].any() else None
+
+
+def _contrast(p: Floats, pool: Members, side: Members) -> float | None:
+    above, below = pool & side, pool & ~side
+    if pool.sum() < _FEWEST or min(above.sum(), below.sum()) < _FEWEST_A_SIDE:
+        return None
+    return _ratio(p, above, below)
+
+
+def _midpoint(p: Floats, plain: Members) -> float:
+    """The middle integer is the nearest to (N + 1) / 2 in `plain`. A tie counts half."""
+    candidates = np.flatnonzero(plain)[::-1]  # so that of two equally near, the higher is taken
+    middle = candidates[np.abs(candidates - (len(p) - 1) / 2).argmin()]
+    others = p[candidates[candidates != middle]]
+    return float((np.sign(p[middle] - others).mean() + 1) / 2)
+
+
+@cache
+def _primes(n: int) -> Members:
+    sieve = np.ones(n + 1, dtype=bool)
+    sieve[:2] = False
+    for factor in range(2, int(n**0.5) + 1):
+        sieve[factor * factor :: factor] = False
+    return sieve[1:]

@@ -1,0 +1,140 @@
+"""A finished number study, read from its folder into tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmchoice.answers import metrics
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.metrics import Floats
+from lmchoice.numbers.study import INTEGERS, NumberStudy
+from lmchoice.store.folder import RunFolder
+
+LABELS = ["line", "model", "condition", "task", "wording", "n"]
+SETTING = ["decoding", "temperature", "top_p", "top_k", "min_p"]
+
+
+@dataclass(frozen=True)
+class Results:
+    """A *cell* is one question to one checkpoint, and a *row* is a cell under one setting."""
+
+    study: NumberStudy
+    contents: dict[str, Any]
+    decodings: list[Decoding]
+    joints: list[Floats]  # for each cell, [settings, options]
+    tied: list[bool]  # for each row
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Results":
+        contents = folder.manifest.contents
+        joints, tied = [], []
+        for cell in contents["cells"]:
+            records = folder.records.get_many(cell["keys"])
+            joints.append(np.array([record["joint"] for record in records]))
+            tied += [record["tied"] for record in records]
+        decodings = [Decoding(**each) for each in contents["decodings"]]
+        study = NumberStudy.model_validate(contents["study"])
+        return cls(study, contents, decodings, joints, tied)
+
+    @cached_property
+    def cells(self) -> list[dict[str, Any]]:
+        return list(self.contents["cells"])
+
+    @cached_property
+    def probabilities(self) -> list[Floats]:
+        """As `joints`; NaN where valid mass is zero."""
+        with np.errstate(invalid="ignore"):
+            return [joint / joint.sum(-1, keepdims=True) for joint in self.joints]
+
+    def options(self, task: str, n: int) -> list[str]:
+        if task == INTEGERS:
+            return [str(number) for number in range(1, n + 1)]
+        return list(next(choice.options for choice in self.study.choices if choice.name == task))
+
+    @property
+    def primary(self) -> str:
+        """The wording that gives the reported figures."""
+        return self.study.wordings[0].name
+
+    def nearest_range(self, n: int) -> int:
+        return min(sorted(self.study.ranges), key=lambda each: abs(np.log(each / n)))
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """Labels and summaries. `cell` and `setting` index the arrays above."""
+        cells = pd.DataFrame(self.cells, columns=LABELS).rename_axis("cell").reset_index()
+        cells["group"] = np.where(cells.condition == "base", "base", "tuned")
+        settings = pd.DataFrame(
+            {"setting": place, "decoding": str(each), **each.to_dict()}
+            for place, each in enumerate(self.decodings)
+        ).astype({"top_p": float, "top_k": "Int64", "min_p": float})
+        settings["is_prior"] = [d.temperature == 1 and not d.filters for d in self.decodings]
+        rows = cells.merge(settings, how="cross").assign(kind="exact", tied=self.tied)
+
+        parts = [
+            _summaries(joint, p, self.options(cell["task"], cell["n"]))
+            for cell, joint, p in zip(self.cells, self.joints, self.probabilities, strict=True)
+        ]
+        for name in parts[0]:
+            rows[name] = np.concatenate([part[name] for part in parts])
+        rows["tv_normalized"] = rows.tv / (1 - 1 / rows.n)
+        rows["support"] = rows.support.astype("Int64")
+        rows.loc[rows.valid_mass == 0, ["mode", "support", "entropy_deficit"]] = None
+
+        limits = self.study.exclude
+        rows["excluded"] = np.select(
+            [
+                (rows.valid_mass < limits.everywhere) | (rows.valid_mass == 0),
+                rows.is_prior & (rows.valid_mass < limits.from_prior),
+            ],
+            ["everywhere", "from_prior"],
+            "",
+        )
+        return rows
+
+    @cached_property
+    def priors(self) -> pd.DataFrame:
+        """The rows at temperature 1 with no filter that pass both thresholds."""
+        return self.rows[self.rows.is_prior & (self.rows.excluded == "")]
+
+    def vectors(self, rows: pd.DataFrame) -> list[Floats]:
+        return [self.probabilities[c][s] for c, s in zip(rows.cell, rows.setting, strict=True)]
+
+    def validated_joint(self, check: dict[str, Any]) -> Floats:
+        """The exact result that one entry of the validation index was sampled to confirm."""
+        return np.asarray(
+            self.joints[check["cell"]][self.decodings.index(Decoding(**check["decoding"]))]
+        )
+
+    def of_wordings(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Leave out translations and choices."""
+        return rows[rows.wording.isin([each.name for each in self.study.wordings])]
+
+    def distributions(self) -> pd.DataFrame:
+        """A line for each row and option."""
+        rows = self.rows[[*LABELS, *SETTING, "kind"]]
+        # As categories the labels cost a small integer a line, however long they are.
+        table = rows.astype(dict.fromkeys(rows.columns, "category")).loc[rows.index.repeat(rows.n)]
+        options = [
+            np.tile(np.array(self.options(cell["task"], cell["n"]), object), len(self.decodings))
+            for cell in self.cells
+        ]
+        return table.reset_index(drop=True).assign(
+            option=pd.Categorical(np.concatenate(options)),
+            joint=np.concatenate(self.joints, axis=None),
+            probability=np.concatenate(self.probabilities, axis=None),
+        )
+
+
+def _summaries(joint: Floats, p: Floats, options: list[str]) -> dict[str, Any]:
+    return {
+        "valid_mass": np.minimum(joint.sum(-1), 1),
+        "tv": metrics.total_variation(p),
+        "entropy_deficit": metrics.entropy_deficit(p),
+        "support": metrics.support(p),
+        "mode": np.array([metrics.mode(row, options) for row in joint], dtype=object),
+        "p_mode": p.max(-1),
+    }

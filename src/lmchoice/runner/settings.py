@@ -1,0 +1,105 @@
+"""The parts of a study file that every kind of study shares."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
+from lmchoice.answers.question import as_stop, template_value
+from lmchoice.runner.studyfile import Settings
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+def fill(template: str, values: Mapping[str, object]) -> str:
+    """Replace each {name}. Other braces, and braces within the values, stay as they are."""
+    return _PLACEHOLDER.sub(lambda match: str(values[match[1]]), template)
+
+
+def placeholders(*, allowed: Iterable[str] = (), required: Iterable[str] = ()) -> AfterValidator:
+    known = sorted({*allowed, *required})
+
+    def check(template: str) -> str:
+        found = set(_PLACEHOLDER.findall(template))
+        if unknown := sorted(found.difference(known)):
+            choices = ", ".join(f"{{{name}}}" for name in known) or "none"
+            raise ValueError(f"unknown placeholder {{{unknown[0]}}}; here there is {choices}")
+        if absent := sorted(set(required) - found):
+            raise ValueError(f"the text must contain {{{absent[0]}}}")
+        return template
+
+    return AfterValidator(check)
+
+
+def check_distinct(values: Iterable[Hashable], what: str) -> None:
+    if repeated := [value for value, count in Counter(values).items() if count > 1]:
+        raise ValueError(f"the {what} {repeated[0]} is given twice")
+
+
+def _distinct(values: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
+    check_distinct(values, "value")
+    return values
+
+
+def _beside_the_file(name: str, info: ValidationInfo) -> str:
+    folder = getattr(info.context, "folder", None)
+    return str(folder / name) if folder is not None and (folder / name).is_dir() else name
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _typed(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    return template_value(value) if isinstance(value, str) else value
+
+
+Distinct = AfterValidator(_distinct)
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+ModelName = Annotated[str, Field(min_length=1), AfterValidator(_beside_the_file)]
+StopRules = Annotated[tuple[str, ...], OneOrMore, AfterValidator(as_stop)]
+TemplateArgs = Annotated[dict[str, Any], BeforeValidator(_typed)]
+
+
+class DecodingEntry(Settings):
+    temperature: float = 1.0
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        self.under("transformers")
+        return self
+
+    def under(self, stack: Stack) -> Decoding:
+        return Decoding(self.temperature, self.top_p, self.top_k, self.min_p, stack)
+
+
+def _named_decodings(value: object) -> object:
+    if value == "standard":
+        return [decoding.to_dict() for decoding in STANDARD_SWEEP]
+    if isinstance(value, str):
+        raise ValueError(f"give `standard` or a list of settings, not {value!r}")
+    return value
+
+
+Decodings = Annotated[
+    tuple[DecodingEntry, ...],
+    BeforeValidator(_named_decodings),
+    Field(min_length=1, max_length=500),
+    Distinct,
+]
+
+
+class Study(Settings):
+    """What every study file may set."""
+
+    kind: str
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    stack: Stack = "transformers"
+    seed: Annotated[int, Field(ge=0)] = 0

@@ -1,0 +1,135 @@
+"""Running a study of any kind, and rebuilding or comparing what runs leave."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from lmchoice.errors import InputError, StorageError
+from lmchoice.runner.runner import Machine, Runner
+from lmchoice.runner.settings import Study
+from lmchoice.runner.studyfile import StudyFile
+from lmchoice.store.folder import RunFolder, open_folder
+
+PathLike = str | os.PathLike[str]
+
+# A kind's package holds builtin.yaml, quick.yaml, `study.<schema>` and `collect.collect`.
+_SCHEMAS = {"numbers": "NumberStudy"}
+# The module whose `build_report` reads each kind of run folder.
+_REPORTS = {"numbers": "numbers.report", "comparison": "numbers.compare"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder with its report written. `summary` is what summary.json holds."""
+
+    path: Path
+    summary: dict[str, Any]
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The cause, for each model that could not be run to the end."""
+        return dict(self.summary.get("failures", {}))
+
+
+def builtin_text(kind: str, file: str = "builtin") -> str:
+    if kind not in _SCHEMAS:
+        raise InputError(f"{kind!r} is not a built-in study; there is: {', '.join(_SCHEMAS)}")
+    return files(f"lmchoice.{kind}").joinpath(f"{file}.yaml").read_text(encoding="utf-8")
+
+
+def read_study(study: PathLike, *, quick: bool = False, precision: str | None = None) -> Study:
+    """A built-in's name, or a file. Keys that a file leaves out take the built-in's values."""
+    name = os.fspath(study)
+    if name in _SCHEMAS:
+        file = StudyFile(builtin_text(name), f"the built-in study {name}")
+    elif not Path(name).exists():
+        raise InputError(f"{name} is neither a file nor a built-in study ({', '.join(_SCHEMAS)})")
+    elif quick:
+        raise InputError("--quick goes with a built-in study; in a file, set the sizes yourself")
+    else:
+        file = StudyFile.read(Path(name))
+    kind = file.data.get("kind")
+    if not isinstance(kind, str) or kind not in _SCHEMAS:
+        raise InputError(f"{file.at(('kind',))}: `kind` must be one of: {', '.join(_SCHEMAS)}")
+    overrides = StudyFile(builtin_text(kind, "quick"), "quick").data if quick else {}
+    overrides |= {} if precision is None else {"precision": precision}
+    schema: type[Study] = getattr(import_module(f"lmchoice.{kind}.study"), _SCHEMAS[kind])
+    return file.validate(schema, StudyFile(builtin_text(kind), kind).data, overrides)
+
+
+def run(
+    study: PathLike,
+    out: PathLike,
+    *,
+    models: Sequence[str] = (),
+    quick: bool = False,
+    precision: str | None = None,
+    device: str = "auto",
+    free_weights: bool = False,
+    trust_remote_code: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Compute what the folder `out` lacks of a study, and write its report.
+
+    `study` is a YAML file or a built-in's name. `models` and `precision` replace the study's own.
+    A model that fails is listed in the result's `failures`, and the others finish. With
+    `free_weights`, weights that had to be downloaded are deleted after use.
+    """
+    settings = read_study(study, quick=quick, precision=precision)
+    names = [models] if isinstance(models, str) else list(dict.fromkeys(map(os.fspath, models)))
+    machine = Machine(device, trust_remote_code, free_weights, quiet)
+    collect = import_module(f"lmchoice.{settings.kind}.collect").collect
+    with open_folder(Path(out), create=settings.kind) as folder:
+        folder.manifest.contents = collect(
+            settings, Runner(folder, settings.precision, machine), names
+        )
+        folder.save_manifest()
+        return _report(folder)
+
+
+def rebuild_report(path: PathLike) -> Run:
+    """Write a run folder's page, tables and figures again. No model is needed."""
+    with open_folder(Path(path)) as folder:
+        return _report(_finished(folder))
+
+
+def compare(first: PathLike, second: PathLike, out: PathLike | None = None) -> dict[str, Any]:
+    """How far two runs of the number study differ on the cells that they share.
+
+    With `out`, that folder gets a report as well.
+    """
+    from lmchoice.numbers import compare as comparison
+    from lmchoice.numbers.results import Results
+
+    results = []
+    for path in first, second:
+        with open_folder(Path(path)) as folder:
+            if folder.manifest.kind != "numbers":
+                raise InputError(f"{path} holds a {folder.manifest.kind} run, not a number study")
+            results.append(Results.read(_finished(folder)))
+    contents = comparison.compare(*results)
+    if out is None:
+        return comparison.summarise(contents)
+    with open_folder(Path(out), create="comparison") as folder:
+        folder.manifest.contents = contents
+        return _report(folder).summary
+
+
+def _finished(folder: RunFolder) -> RunFolder:
+    if folder.manifest.contents is None:
+        raise StorageError(f"the run in {folder.path} has not finished: give its command again")
+    return folder
+
+
+def _report(folder: RunFolder) -> Run:
+    from lmchoice.report.publish import publish
+
+    if (module := _REPORTS.get(folder.manifest.kind)) is None:
+        raise StorageError(f"{folder.path} holds a {folder.manifest.kind} run: upgrade lmchoice")
+    report = import_module(f"lmchoice.{module}").build_report(folder)
+    publish(report, folder)
+    return Run(folder.path, dict(report.summary))
