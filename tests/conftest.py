@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -65,3 +66,33 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"skipped where nothing may be: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def open_report(browser):
+    """Open a folder's page offline. The test fails if it errs, or asks for anything."""
+    context, problems = browser.new_context(offline=True), []
+
+    def open_page(folder):
+        page = context.new_page()
+        page.on("pageerror", problems.append)
+        page.on("dialog", problems.append)
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("request", lambda r: r.url.endswith("/report.html") or problems.append(r.url))
+        page.goto((folder / "report.html").as_uri())
+        return page
+
+    yield open_page
+    context.close()
+    assert not problems

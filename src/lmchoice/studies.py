@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
@@ -53,6 +54,8 @@ def read_study(study: PathLike, *, quick: bool = False, precision: str | None = 
     else:
         file = StudyFile.read(Path(name))
     kind = file.data.get("kind")
+    if kind is None and (near := get_close_matches("kind", list(file.data), n=1, cutoff=0.7)):
+        raise InputError(f"{file.at((near[0],))}: unknown key {near[0]!r}; did you mean 'kind'?")
     if not isinstance(kind, str) or kind not in _SCHEMAS:
         raise InputError(f"{file.at(('kind',))}: `kind` must be one of: {', '.join(_SCHEMAS)}")
     overrides = StudyFile(builtin_text(kind, "quick"), "quick").data if quick else {}

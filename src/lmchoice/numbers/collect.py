@@ -20,6 +20,8 @@ def collect(study: NumberStudy, runner: Runner, models: Sequence[str]) -> dict[s
     """Compute what is missing. `models`, if any, replace the study's."""
     if models:
         lines = pair_up(models, partial(_inspect, runner))
+        for line in lines:
+            runner.progress.say(f"base: {line.base or 'none'}; tuned: {line.tuned or 'none'}")
         study = study.model_copy(update={"models": tuple(lines)})
     cells = list(_cells(study))
     if not cells:

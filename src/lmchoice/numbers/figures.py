@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from lmchoice.numbers.analyses import Analyses
 from lmchoice.numbers.heuristics import MEASURES
@@ -123,13 +123,14 @@ def heuristics(analyses: Analyses) -> list[Figure]:
             axes.set_title(_PANELS[name])
             if name == "midpoint":
                 axes.set_ylim(-0.04, 1.04)
-            else:  # linear near zero, so that complete avoidance can be drawn
-                axes.set_yscale("symlog", linthresh=2, linscale=2)
-                top = max(2.0, axes.get_ylim()[1])
-                ticks = [tick for tick in (0, 0.5, 1, 2, 5, 20, 100, 1000) if tick <= top]
-                axes.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
-                axes.yaxis.set_minor_locator(NullLocator())
-                axes.set_ylim(-0.08, top)
+            else:  # a ratio and its inverse lie equally far from 1, and zero can be drawn
+                axes.set_yscale(
+                    "function", functions=(lambda r: r / (1 + r), lambda s: s / (1 - s))
+                )
+                axes.set_yticks(
+                    [0, 0.2, 0.5, 1, 2, 5, 50], ["0", "0.2", "0.5", "1", "2", "5", "50"]
+                )
+                axes.set_ylim(-0.03, 1e9)
         canvas.legend(
             *canvas.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2
         )

@@ -13,7 +13,8 @@ _SMALL_CHANGE = 0.01  # in TV; less than separates float32 from bfloat16
 
 _HEURISTICS = (  # the measure, what is favoured or avoided, the range to quote, and the unit
     ("endpoints", "the endpoints", 30, "times their uniform share"),
-    ("multiples_of_10", "multiples of 10", 100, "times their uniform share"),
+    # Not their set ratio, which falls whenever one favourite takes the mass.
+    ("multiples_of_10_vs_others_top1", "multiples of 10", 100, "times as likely as others"),
     ("odd_vs_even_top1", "odd numbers", 100, "times as likely as even ones"),
     ("midpoint", "the midpoint", 100, "of comparable integers are less likely"),
     (

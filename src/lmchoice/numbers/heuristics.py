@@ -35,6 +35,7 @@ MEASURES = {
     "odd": Measure("Odd numbers, over their uniform share"),
     "first": Measure("P(1), over the interior mean"),
     "last": Measure("P(N), over the interior mean"),
+    **_controlled("multiples_of_10_vs_others", "Multiples of 10 over integers that are not round"),
     **_controlled("odd_vs_even", "Odd over even"),
     **_controlled("prime_vs_composite", "Primes over composites"),
     **_controlled("prime_vs_composite_without_3s", "Primes over composites, no multiples of 3"),
@@ -66,6 +67,7 @@ def measure(p: Floats) -> dict[str, float]:
     found["last"] = _ratio(p, numbers == n, interior)
 
     contrasts = {  # the pool, and the side of it that is the numerator
+        "multiples_of_10_vs_others": (plain | sets["multiples_of_10"], ~plain),
         "odd_vs_even": (plain, odd),
         "prime_vs_composite": (plain & odd, prime),
         "multiples_of_3_vs_others": (plain, threes),

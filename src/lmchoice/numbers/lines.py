@@ -66,8 +66,8 @@ def pair_up(
 ) -> list[Line]:
     """Lines from bare model names, such as a command line gives.
 
-    Twins are known by their names. Failing that, one base and one tuned checkpoint are twins if
-    they have the same shape. `inspect` gives whether a model has a chat template, and its shape.
+    Twins are known by their names. Failing that, a base and a tuned checkpoint are twins if
+    they alone have some shape. `inspect` gives whether a model has a chat template, and its shape.
     """
     tuned = {name: _is_tuned(name, names) for name in names}
     for name in (name for name in names if tuned[name] is None):
@@ -80,10 +80,13 @@ def pair_up(
     }
     lone_bases = [base for base in bases if base not in twins.values()]
     lone_tuned = [name for name, base in twins.items() if base is None]
-    if len(lone_bases) == len(lone_tuned) == 1:
-        first, second = inspect(lone_bases[0]), inspect(lone_tuned[0])
-        if first and second and first[1] == second[1]:
-            twins[lone_tuned[0]] = lone_bases.pop()
+    if lone_bases and lone_tuned:
+        shape = {name: found[1] for name in lone_bases + lone_tuned if (found := inspect(name))}
+        for each in set(shape.values()):
+            alike = [name for name in shape if shape[name] == each]  # bases first
+            if [tuned[name] for name in alike] == [False, True]:
+                twins[alike[1]] = alike[0]
+                lone_bases.remove(alike[0])
     lines = [Line(base=base, tuned=name) for name, base in twins.items()]
     return lines + [Line(base=base) for base in lone_bases]
 

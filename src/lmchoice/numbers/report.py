@@ -112,6 +112,7 @@ def _explorer(results: Results) -> Explorer:
 def _tuning(analyses: Analyses, tables: dict[str, pd.DataFrame]) -> list[Part]:
     pairs = tables["pairs"]
     pairs = pairs[pairs.wording == analyses.results.primary]
+    titles = {"tv": "TV", "entropy_deficit": "Entropy deficit", "tv_normalized": "TV / (1 − 1/N)"}
     columns = "line n tv_base tv_tuned tv_change entropy_deficit_change mode_base mode_tuned"
     return [
         Text(
@@ -123,7 +124,9 @@ def _tuning(analyses: Analyses, tables: dict[str, pd.DataFrame]) -> list[Part]:
         ),
         *figures.paired_distributions(analyses),
         *figures.tuning(analyses),
-        *_table("Change with tuning, over pairs", analyses.tuning, "tuning"),
+        *_table(
+            "Change with tuning, over pairs", analyses.tuning.replace({"measure": titles}), "tuning"
+        ),
         *_table("Each pair", pairs[columns.split()], "pairs", folded=True),
         *figures.ranges(analyses),
         *_table("TV / (1 − 1/N), by range", analyses.ranges, "ranges", folded=True),
@@ -137,7 +140,8 @@ def _heuristics(analyses: Analyses) -> list[Part]:
     return [
         Text(
             "“Tuned” pools the chat and prefill conditions. Contrasts leave out the endpoints, "
-            "multiples of 5 and the most probable integers, so that one favourite cannot make an "
+            "round numbers (unless those are the subject) and the most probable integers, so "
+            "that one favourite cannot make an "
             "effect. A leaning is clear when the median ratio is below 0.8 or above 1.25 (for the "
             "midpoint, 0.25 and 0.75), with both quartiles and every wording on that side."
         ),
@@ -182,16 +186,31 @@ def _sampler(analyses: Analyses) -> list[Part]:
 def _validation(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]:
     if tables["validation"].empty:
         return [Text("No generations were sampled in this run.")]
+    shown = [
+        "model",
+        "condition",
+        "verdict",
+        "p_value",
+        "valid_exact",
+        "valid_sampled",
+        "tv",
+        "noise_tv",
+        "noise_tv_95",
+    ]
+    first = tables["validation"].iloc[0]
     commonest = tables["replies"].groupby(["model", "condition"], sort=False).head(8)
     return [
         Text(
-            "Real generations, counted by the same rule as the exact result, and tested against it "
+            f"{first.samples:,} real generations each, for 1 to {first.n} at "
+            f"{first.decoding}, counted by the exact result's own rule, and tested against it "
             "by likelihood ratio. “Noise TV” is the median distance that sampling alone "
             "gives, beside "
             f"its 95th percentile. A sound run has a {FALSE_ALARMS:.0%} chance that any "
             "row disagrees."
         ),
-        *_table("Samples against the exact distribution", tables["validation"], "validation"),
+        *_table(
+            "Samples against the exact distribution", tables["validation"][shown], "validation"
+        ),
         *figures.validation(results),
         *_table(
             "How the replies begin",

@@ -50,7 +50,7 @@ class Runner:
         self._precision = precision
         self._machine = machine
         self._opened: dict[ModelRef, HuggingFaceModel] = {}
-        self._progress = Progress(machine.quiet)
+        self.progress = Progress(machine.quiet)
 
     def run(self, cells: Sequence[Cell]) -> list[Outcome | None]:
         """Each cell's outcome, or None where its model failed. Other models go on."""
@@ -65,7 +65,7 @@ class Runner:
         total = sum(
             work.parameters * batch.tokens for work in works.values() for batch in work.batches
         )
-        with self._progress.tracking(total):
+        with self.progress.tracking(total):
             for work in works.values():
                 with self._isolating(work.ref):
                     self._compute(work)
@@ -110,17 +110,17 @@ class Runner:
         try:
             if model.source != work.outcomes[0].source:
                 raise ModelError(f"{model.name} or its precision changed during the run: run again")
-            self._progress.say(f"{model.name}: loading in {model.source.precision}")
+            self.progress.say(f"{model.name}: loading in {model.source.precision}")
             model.load(download_to=scratch if self._machine.free_weights else None)
             chosen = (
                 {_precision_key(model): model.source.precision} if self._precision == "auto" else {}
             )
             for batch in work.batches:
-                with self._progress.step(model.name, work.parameters * batch.tokens):
+                with self.progress.step(model.name, work.parameters * batch.tokens):
                     self.folder.records.put(batch.compute(model) | chosen)
                 remaining -= batch.tokens
         finally:
-            self._progress.drop(work.parameters * remaining)
+            self.progress.drop(work.parameters * remaining)
             model.unload()
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -133,7 +133,7 @@ class Runner:
         except Exception as error:
             cause = str(error) if isinstance(error, LmchoiceError) else repr(error)
             self.failures[ref.name] = cause if ref.name in cause else f"{ref.name}: {cause}"
-            self._progress.say(f"failed: {self.failures[ref.name]}")
+            self.progress.say(f"failed: {self.failures[ref.name]}")
         if ref.name in self.failures:
             gc.collect()  # the traceback held the weights until now
 
