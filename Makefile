@@ -18,7 +18,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 # One at a time with, for example, `make bench BENCH=pick`.
-BENCH ?= pick numbers
+BENCH ?= pick numbers served
 bench: .venv-bench/ready
 	set -e; for name in $(BENCH); do .venv-bench/bin/python -m bench.$$name; done
 

@@ -1,7 +1,6 @@
 """The number study against the paper's method, and its report as the study grows."""
 
 import json
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -18,7 +17,8 @@ from transformers import (
 )
 
 from bench.peers import spellings
-from bench.timing import side_by_side, verdict
+from bench.timing import side_by_side, timed, verdict
+from lmchoice.backends.access import Access
 from lmchoice.numbers.collect import collect
 from lmchoice.numbers.results import Results
 from lmchoice.runner.runner import Machine, Runner
@@ -26,7 +26,6 @@ from lmchoice.store.folder import open_folder
 from lmchoice.studies import read_study
 from tests.planted import write_run
 
-COMMAND = Path(sys.executable).with_name("lmchoice")
 RANGES = [5, 10, 20, 30, 100]
 
 
@@ -75,7 +74,7 @@ def protocol(scratch):
 
     def ours():
         with open_folder(scratch / f"protocol{len(found)}", create="numbers") as folder:
-            runner = Runner(folder, "float32", Machine(device="cpu", quiet=True))
+            runner = Runner(folder, "float32", Machine(Access(device="cpu"), quiet=True))
             folder.manifest.contents = collect(study, runner, ())
             found.append(Results.read(folder))
 
@@ -88,11 +87,6 @@ def protocol(scratch):
     verdict(
         "the paper's method over lmchoice", seconds["paper"] / seconds["ours"], "x", at_least=50
     )
-
-
-def timed(*arguments):
-    run = partial(subprocess.run, [COMMAND, *arguments], check=True, capture_output=True)
-    return side_by_side({0: run}, rounds=1)[0]
 
 
 def quick(scratch):

@@ -8,7 +8,6 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,7 +15,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import lmchoice
-from bench.timing import side_by_side, verdict
+from bench.timing import COMMAND, side_by_side, verdict
 
 SMALL, MEDIUM = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 NUMBER = "Choose a whole number from 1 to {} at random. Write only the number."
@@ -57,8 +56,9 @@ def against_peers(name):
             "one": partial(lmchoice.pick, model, text, options),
             "sweep": partial(lmchoice.sweep, model, text, options),
         }
-        ours = side_by_side(quick, rounds=7)
-        theirs = side_by_side({"genlm": checked(batches[min(trial, key=trial.get)])}, rounds=3)
+        quick["genlm"] = checked(batches[min(trial, key=trial.get)])
+        ours = side_by_side(quick, rounds=3)
+        theirs = {"genlm": ours.pop("genlm")}
         theirs |= side_by_side({"harness": checked(peers.harness(*given))}, rounds=1)
         print(f"{name}, {job}:", ", ".join(f"{k} {v:.2f} s" for k, v in (ours | theirs).items()))
         verdict("  genlm-backend over lmchoice", theirs["genlm"] / ours["one"], "x", at_least=6)
@@ -115,7 +115,6 @@ def whole_command():
     def run(*command):
         return partial(subprocess.run, command, check=True, capture_output=True)
 
-    command = Path(sys.executable).with_name("lmchoice")
     for name in SMALL, MEDIUM:
         bare = (
             "from transformers import AutoModelForCausalLM as M, AutoTokenizer as T;"
@@ -123,12 +122,12 @@ def whole_command():
         )
         contenders = {
             "bare": run(sys.executable, "-c", bare),
-            "pick": run(command, "pick", name, NUMBER.format(100), "--range", "1", "100"),
+            "pick": run(COMMAND, "pick", name, NUMBER.format(100), "--range", "1", "100"),
         }
         seconds = side_by_side(contenders, rounds=5)
         what = f"{name}: command beyond import and load ({seconds['bare']:.1f} s)"
         verdict(what, seconds["pick"] - seconds["bare"], "s", at_most=1)
-    verdict("--help", side_by_side({0: run(command, "--help")}, rounds=9)[0], "s", at_most=0.3)
+    verdict("--help", side_by_side({0: run(COMMAND, "--help")}, rounds=9)[0], "s", at_most=0.3)
 
 
 if __name__ == "__main__":

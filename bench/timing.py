@@ -1,7 +1,12 @@
 """Timing things side by side, and printing each ratio against its target."""
 
 import statistics
+import subprocess
+import sys
 import time
+from pathlib import Path
+
+COMMAND = Path(sys.executable).with_name("lmchoice")
 
 
 def side_by_side(contenders, rounds):
@@ -13,6 +18,13 @@ def side_by_side(contenders, rounds):
             function()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(values) for name, values in seconds.items()}
+
+
+def timed(*arguments):
+    """Seconds for one whole `lmchoice` command."""
+    start = time.perf_counter()
+    subprocess.run([COMMAND, *arguments], check=True, capture_output=True)
+    return time.perf_counter() - start
 
 
 def verdict(what, value, unit, *, at_least=None, at_most=None):

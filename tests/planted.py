@@ -24,12 +24,18 @@ def write_run(path, joint, lines=1, **settings):
         for condition in filter(line.checkpoint, study.conditions):
             for wording in study.wordings:
                 for n in study.ranges:
-                    keys = [f"{len(cells)}-{place}" for place in range(len(decodings))]
+                    keys = [f"exact-{len(cells)}-{place}" for place in range(len(decodings))]
                     for key, decoding in zip(keys, decodings, strict=True):
                         row = np.asarray(joint(i, condition, wording.name, n, decoding))
                         records[key] = {"joint": row.tolist(), "tied": False}
                     model = line.checkpoint(condition).name
-                    source = {"model": model, "backend": "planted", "revision": "0"}
+                    source = {
+                        "model": model,
+                        "backend": "planted",
+                        "revision": "0",
+                        "precision": "",
+                        "device": "",
+                    }
                     labels = {
                         "line": line.name or f"L{i}",
                         "model": model,
@@ -37,7 +43,16 @@ def write_run(path, joint, lines=1, **settings):
                         "n": n,
                     }
                     asked = {"task": "integers", "wording": wording.name, "prompt": wording.chat}
-                    cells.append({**labels, **asked, "source": source, "notes": [], "keys": keys})
+                    cells.append(
+                        {
+                            **labels,
+                            **asked,
+                            "source": source,
+                            "notes": [],
+                            "replies": 0,
+                            "keys": keys,
+                        }
+                    )
     with open_folder(path, create="numbers") as folder:
         folder.records.put(records)
         folder.manifest.contents = {

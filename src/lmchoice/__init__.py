@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from lmchoice.errors import InputError, LmchoiceError, ModelError, StorageError
+from lmchoice.errors import InputError, LmchoiceError, ModelError, ServiceError, StorageError
 
 if TYPE_CHECKING:
     from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding
     from lmchoice.answers.distribution import Distribution, to_frame
     from lmchoice.answers.draws import Draws, draw
     from lmchoice.api import load, pick, sweep
+    from lmchoice.logs.tally import Tally, tally
     from lmchoice.studies import Run, compare, rebuild_report, run
 
 __all__ = [
@@ -21,7 +22,9 @@ __all__ = [
     "LmchoiceError",
     "ModelError",
     "Run",
+    "ServiceError",
     "StorageError",
+    "Tally",
     "compare",
     "draw",
     "load",
@@ -29,6 +32,7 @@ __all__ = [
     "rebuild_report",
     "run",
     "sweep",
+    "tally",
     "to_frame",
 ]
 
@@ -47,6 +51,8 @@ _HOMES = {
     "compare": "studies",
     "rebuild_report": "studies",
     "run": "studies",
+    "tally": "logs.tally",
+    "Tally": "logs.tally",
 }
 
 if not TYPE_CHECKING:

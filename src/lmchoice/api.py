@@ -1,14 +1,17 @@
-"""The functions that `import lmchoice` offers."""
+"""The functions that `import lmchoice` offers for asking one question."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from typing import cast
 
-from lmchoice.answers.contract import Model
+from lmchoice.answers.asking import ask
+from lmchoice.answers.contract import Backend
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.events import DEFAULT_STOP
-from lmchoice.answers.plan import plan
 from lmchoice.answers.question import Prompt, Question, as_options, as_stop
+from lmchoice.answers.replies import Meter, Sampling
+from lmchoice.backends.access import Access
 from lmchoice.backends.opening import open_model
 from lmchoice.errors import InputError
 
@@ -20,24 +23,36 @@ def load(
     device: str = "auto",
     precision: str = "auto",
     trust_remote_code: bool = False,
-) -> Model:
-    """Load a causal Hugging Face model, by id or folder.
+    base_url: str | None = None,
+    concurrency: int = Access.concurrency,
+    max_requests: int | None = None,
+    timeout: float = Access.timeout,
+) -> Backend:
+    """Load a Hugging Face model by id or folder, or name a served one, such as "openai:NAME".
 
-    `device` is cpu, cuda, cuda:N or mps; auto takes a GPU if there is one. `precision` is float32,
-    bfloat16 or float16; auto takes float32 if it fits, and otherwise bfloat16. A checkpoint's own
-    Python code runs only with `trust_remote_code`.
+    For a local model, `device` is cpu, cuda, cuda:N or mps; auto takes a GPU if there is one.
+    `precision` is float32, bfloat16 or float16; auto takes float32 if it fits, and otherwise
+    bfloat16. A checkpoint's own Python code runs only with `trust_remote_code`.
+
+    For a served model, `max_requests` caps all that is ever sent through the result.
     """
-    return open_model(
-        model,
-        revision=revision,
-        device=device,
-        precision=precision,
-        trust_remote_code=trust_remote_code,
-    ).load()
+    access = Access(
+        revision,
+        device,
+        precision,
+        trust_remote_code,
+        base_url,
+        concurrency=concurrency,
+        timeout=timeout,
+        meter=Meter(max_requests),
+    )
+    backend = open_model(model, access)
+    backend.load()
+    return backend
 
 
 def pick(
-    model: Model | str | os.PathLike[str],
+    model: Backend | str | os.PathLike[str],
     prompt: str,
     options: Iterable[int | str],
     *,
@@ -51,19 +66,27 @@ def pick(
     prefill: str = "",
     stop: str | Iterable[str] = DEFAULT_STOP,
     template_args: Mapping[str, object] | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    max_tokens: int | None = None,
 ) -> Distribution:
-    """The exact probability that the model replies with each option and then stops.
+    """The probability that the model replies with each option and then stops.
 
     Temperature 0 is greedy, and `stack` sets the order of the filters. `raw` skips the chat
     template, and `prefill` begins the reply. A stop rule is "end", "newline" or any other text.
+
+    The result is exact if the backend allows, and otherwise comes from 100 replies. With `samples`
+    it always comes from that many, of at most `max_tokens` each.
     """
     asked = Prompt(prompt, raw, system, prefill, dict(template_args or {}))
     question = Question(asked, as_options(options), as_stop(stop))
-    return ask(model, question, [Decoding(temperature, top_p, top_k, min_p, stack)])[0]
+    decoding = Decoding(temperature, top_p, top_k, min_p, stack)
+    sampling = Sampling(samples, seed, max_tokens)
+    return ask(_opened(model), question, [decoding], sampling)[0]
 
 
 def sweep(
-    model: Model | str | os.PathLike[str],
+    model: Backend | str | os.PathLike[str],
     prompt: str,
     options: Iterable[int | str],
     *,
@@ -73,22 +96,20 @@ def sweep(
     prefill: str = "",
     stop: str | Iterable[str] = DEFAULT_STOP,
     template_args: Mapping[str, object] | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    max_tokens: int | None = None,
 ) -> list[Distribution]:
-    """`pick` under each of `decodings`, the 29 standard ones by default, from one pass."""
+    """`pick` under each of `decodings` (the standard 29). Exact results take one pass."""
     settings = list(decodings)
     if not settings or not all(isinstance(each, Decoding) for each in settings):
         raise InputError("decodings must be one or more lmchoice.Decoding objects")
     asked = Prompt(prompt, raw, system, prefill, dict(template_args or {}))
-    return ask(model, Question(asked, as_options(options), as_stop(stop)), settings)
+    question = Question(asked, as_options(options), as_stop(stop))
+    sampling = Sampling(samples, seed, max_tokens)
+    return ask(_opened(model), question, settings, sampling)
 
 
-def ask(
-    model: Model | str | os.PathLike[str], question: Question, decodings: Sequence[Decoding]
-) -> list[Distribution]:
-    from lmchoice.answers.exact import score  # loads torch
-
-    if isinstance(model, str | os.PathLike):
-        model = open_model(model)
-    elif not hasattr(model, "render"):
-        raise InputError(f"model must be a name or come from lmchoice.load, got {type(model)}")
-    return score(model, [plan(model, question)], decodings)[0]
+def _opened(model: Backend | str | os.PathLike[str]) -> Backend:
+    named = isinstance(model, str | os.PathLike) or not hasattr(model, "exact_for")
+    return open_model(cast(str, model)) if named else cast(Backend, model)

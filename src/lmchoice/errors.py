@@ -15,3 +15,7 @@ class ModelError(LmchoiceError):
 
 class StorageError(LmchoiceError):
     """A file or run folder that cannot be written or opened."""
+
+
+class ServiceError(ModelError):
+    """A server that refused a request, or could not be made to answer."""

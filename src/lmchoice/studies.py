@@ -2,25 +2,29 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from lmchoice.answers.replies import Meter
+from lmchoice.backends.access import Access
 from lmchoice.errors import InputError, StorageError
-from lmchoice.runner.runner import Machine, Runner
+from lmchoice.runner.runner import DryRunError, Machine, Runner
 from lmchoice.runner.settings import Study
 from lmchoice.runner.studyfile import StudyFile
-from lmchoice.store.folder import RunFolder, open_folder
+from lmchoice.store.folder import RunFolder, is_run_folder, open_folder
 
 PathLike = str | os.PathLike[str]
 
 # A kind's package holds builtin.yaml, quick.yaml, `study.<schema>` and `collect.collect`.
 _SCHEMAS = {"numbers": "NumberStudy"}
 # The module whose `build_report` reads each kind of run folder.
-_REPORTS = {"numbers": "numbers.report", "comparison": "numbers.compare"}
+_REPORTS = {"numbers": "numbers.report", "comparison": "numbers.compare", "tally": "logs.report"}
 
 
 @dataclass(frozen=True)
@@ -74,22 +78,46 @@ def run(
     device: str = "auto",
     free_weights: bool = False,
     trust_remote_code: bool = False,
+    base_url: str | None = None,
+    concurrency: int = Access.concurrency,
+    max_requests: int | None = None,
+    timeout: float = Access.timeout,
+    dry_run: bool = False,
     quiet: bool = False,
 ) -> Run:
     """Compute what the folder `out` lacks of a study, and write its report.
 
     `study` is a YAML file or a built-in's name. `models` and `precision` replace the study's own.
-    A model that fails is listed in the result's `failures`, and the others finish. With
-    `free_weights`, weights that had to be downloaded are deleted after use.
+    A model that fails, or meets `max_requests`, is listed in the result's `failures`, and the
+    others finish. With `free_weights`, weights that had to be downloaded are deleted after use.
+    A `dry_run` computes and writes nothing; its summary holds what each served model would cost.
     """
     settings = read_study(study, quick=quick, precision=precision)
     names = [models] if isinstance(models, str) else list(dict.fromkeys(map(os.fspath, models)))
-    machine = Machine(device, trust_remote_code, free_weights, quiet)
+    access = Access(
+        device=device,
+        trust_remote_code=trust_remote_code,
+        base_url=base_url,
+        concurrency=concurrency,
+        timeout=timeout,
+        meter=Meter(max_requests),
+    )
     collect = import_module(f"lmchoice.{settings.kind}.collect").collect
-    with open_folder(Path(out), create=settings.kind) as folder:
-        folder.manifest.contents = collect(
-            settings, Runner(folder, settings.precision, machine), names
-        )
+    with ExitStack() as stack:
+        path = Path(out)
+        if dry_run and not is_run_folder(path):
+            path = Path(stack.enter_context(TemporaryDirectory()))
+        folder = stack.enter_context(open_folder(path, create=settings.kind))
+        runner = Runner(folder, settings.precision, Machine(access, free_weights, dry_run, quiet))
+        try:
+            folder.manifest.contents = collect(settings, runner, names)
+        except DryRunError as planned:
+            costs = {name: asdict(cost) for name, cost in planned.costs.items()}
+            findings = [f"{name}: {cost}." for name, cost in planned.costs.items()]
+            findings = findings or ["No server would be sent anything."]
+            return Run(
+                Path(out), {"costs": costs, "findings": findings, "failures": runner.failures}
+            )
         folder.save_manifest()
         return _report(folder)
 

@@ -65,7 +65,7 @@ class Table:
         """A column's cells without surrounding spaces. A blank is refused unless `blanks`."""
         cells = self.raw(name).str.strip()
         if not blanks and (empty := cells == "").any():
-            raise self.error(int(empty.idxmax()), f"{name} is blank")
+            raise self.error(cells.index[int(empty.argmax())], f"{name} is blank")
         return cells
 
     def numbers(self, name: str, *, blanks: bool = False) -> NDArray[np.float64]:
@@ -77,7 +77,7 @@ class Table:
             try:
                 values[i] = self._number(cell) if cell else np.nan
             except ValueError as error:
-                row = int(cells.index[np.argmax(codes == i)])
+                row = cells.index[int(np.argmax(codes == i))]
                 raise self.error(row, f"{name} is {cell[:40]!r}, {error}") from None
         return values[codes]
 

@@ -8,10 +8,10 @@ from transformers import AutoModelForCausalLM
 
 import lmchoice
 from lmchoice import Decoding
+from lmchoice.answers.asking import ask
 from lmchoice.answers.plan import plan
 from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.validation import agreement, count_answers
-from lmchoice.api import ask
 
 QUESTION = Question(Prompt("Pick 1 2 3"), tuple(map(str, range(1, 21))))
 

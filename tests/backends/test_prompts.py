@@ -14,8 +14,9 @@ from lmchoice import InputError
 from lmchoice.answers.events import stop_tokens
 from lmchoice.answers.plan import plan
 from lmchoice.answers.question import Prompt, Question
-from lmchoice.backends.huggingface.vocabulary import Vocabulary
+from lmchoice.backends.huggingface.codec import Codec
 from lmchoice.backends.opening import open_model
+from lmchoice.backends.vocabulary import Vocabulary
 
 
 @pytest.fixture
@@ -70,12 +71,12 @@ def test_any_text_is_spelled_byte_for_byte(pieces, text):
 
 def test_a_byte_level_tokenizer_that_adds_a_space_adds_none_here():
     tokenizer = tiny.byte_tokenizer(prefix_space=True)
-    spelled = Vocabulary(tokenizer, len(tokenizer), set()).spell(["cat", " cat"])
+    spelled = Vocabulary(Codec(tokenizer), len(tokenizer), set()).spell(["cat", " cat"])
     assert [tokenizer.decode(tokens) for tokens in spelled] == ["cat", " cat"]
 
 
 def test_a_tokenizer_written_in_python_works_too():
-    vocabulary = Vocabulary(ByT5Tokenizer(), 384, set())
+    vocabulary = Vocabulary(Codec(ByT5Tokenizer()), 384, set())
     assert vocabulary.spell([" é"]) == [tuple(byte + 3 for byte in " é".encode())]
     assert vocabulary.tokens_beginning(("\n",)) == {13}
 
@@ -84,7 +85,7 @@ def test_an_option_that_the_tokenizer_would_rewrite_is_refused():
     tokenizer = tiny.byte_tokenizer()
     tokenizer.backend_tokenizer.normalizer = normalizers.NFC()
     with pytest.raises(InputError, match=r"cannot write .*e\\u0301' becomes '\\xe9'"):
-        Vocabulary(tokenizer, len(tokenizer), set()).spell(["e\u0301"])
+        Vocabulary(Codec(tokenizer), len(tokenizer), set()).spell(["e\u0301"])
 
 
 def test_an_option_that_names_a_control_token_is_plain_text(tiny_model):

@@ -116,3 +116,25 @@ def test_bad_input_exits_2_before_the_model_is_looked_for(cli, flags, message):
     done = cli("pick", "./no/such/model", "Pick", *shlex.split(flags))
     assert (done.status, done.out) == (2, "")
     assert message in done.err
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\ufeffRed, dark\r\n\r\n  007 \r\nnull"),
+        ("a.csv", 'Colours\n\nid;Option\n1;Red, dark\n;\n2;007\n3;"null"\n'),
+        ("b.csv", 'option\n"Red, dark"\n007\nnull\n'),
+    ],
+)
+def test_options_files_as_people_save_them(cli, tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    done = cli("draw", "--options-file", tmp_path / name, "--json")
+    assert json.loads(done.out)["options"] == ["Red, dark", "007", "null"]
+
+
+def test_local_samples_are_counted_with_intervals_beside_noise(cli):
+    flags = "--raw", "--range", 1, 9, "--samples", 40
+    done = cli("pick", SMOL, "Dice: 3\nDice: 5\nDice:", *flags)
+    assert "sampling noise alone" in done.out
+    assert "brackets hold 95% intervals" in done.out
+    assert "40 replies: " in done.out

@@ -65,6 +65,26 @@ def test_primes_are_told_from_multiples_of_3_at_1000():
     assert shuns_threes["multiples_of_3_vs_others_top1"] == pytest.approx(0.25)
 
 
+def test_a_taste_for_small_numbers_is_not_taken_for_one_for_primes():
+    small = measure(weighted(1000, lambda k: 0.5 ** (k // 100)))
+    assert small["prime_vs_composite_without_3s_top1"] > 1.5
+    assert small["prime_vs_composite_by_hundreds"] == pytest.approx(1)
+    both = measure(
+        weighted(1000, lambda k: 0.5 ** (k // 100) * (2 if is_prime(k) else 1 if k % 3 else 0.25))
+    )
+    assert both["prime_vs_composite_by_hundreds"] == pytest.approx(2)
+    assert both["multiples_of_3_by_hundreds"] == pytest.approx(0.25)
+
+
+def test_a_range_may_start_anywhere():
+    numbers = range(-20, 151)
+    found = measure(weighted(171, lambda k: is_prime(numbers[k - 1])), low=-20)
+    assert found["primes"] == pytest.approx(171 / sum(map(is_prime, numbers)))
+    assert measure(weighted(50, lambda k: is_prime(k + 327)), low=328)["primes"] == pytest.approx(
+        50 / 8
+    )
+
+
 @pytest.mark.parametrize(("n", "middle"), [(10, 6), (20, 11), (30, 16), (100, 51)])
 def test_midpoint(n, middle):
     assert measure(weighted(n, lambda k: 0.1 if k == middle else 1))["midpoint"] == 0

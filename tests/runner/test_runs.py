@@ -8,7 +8,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
 import weakref
 from contextlib import closing
 
@@ -67,11 +66,8 @@ def tables(path):
 
 
 def stored(path):
-    try:
-        with closing(sqlite3.connect(f"file:{path}/records.sqlite?mode=ro", uri=True)) as database:
-            return database.execute("SELECT count(*) FROM records").fetchone()[0]
-    except sqlite3.OperationalError:
-        return 0
+    with closing(sqlite3.connect(path / "records.sqlite")) as database:
+        return database.execute("SELECT count(*) FROM records").fetchone()[0]
 
 
 @pytest.fixture(scope="module")
@@ -181,10 +177,9 @@ def command(study, out):
 def test_after_ctrl_c_and_kill_9_the_same_command_gives_the_same_tables(study, finished, tmp_path):
     out = tmp_path / "run"
     for ending, status in (signal.SIGINT, 130), (signal.SIGKILL, -9):
-        before = stored(out)
+        before = stored(out) if out.exists() else 0
         with subprocess.Popen(command(study, out), stderr=subprocess.PIPE, text=True) as process:
-            while stored(out) <= before and process.poll() is None:
-                time.sleep(0.005)
+            assert any("remaining" in line for line in process.stderr)  # after the first batch
             process.send_signal(ending)
             assert "Traceback" not in process.stderr.read()
         assert process.returncode == status

@@ -45,6 +45,14 @@ def remedies(d: Distribution, detours: list[Detour]) -> list[str]:
     return [each for each in found if each]
 
 
+def for_replies(d: Distribution) -> list[str]:
+    """The same, for a result that came from replies."""
+    misses = d.sample.misses if d.sample else {}
+    if misses and max(misses, key=misses.__getitem__) in ("truncated", "empty"):
+        return ["Give replies more room with --max-tokens. A model's reasoning counts against it."]
+    return ["Ask for one of the options and nothing else."]
+
+
 def _stop(d: Distribution, detours: list[Detour]) -> str | None:
     for detour in detours:
         if not detour.after_answer or detour.probability < _WORTH_ADVICE:

@@ -1,4 +1,4 @@
-"""What the exact method needs from a backend."""
+"""What is needed from a backend: replies from any, and logits for the exact method."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from torch import Tensor
 
     from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.question import Prompt
+    from lmchoice.answers.replies import Meter, Reply, Request
     from lmchoice.answers.tree import TokenTree
 
 Tokens = tuple[int, ...]
@@ -22,9 +25,10 @@ class Source:
 
     model: str
     backend: str
-    revision: str  # a hub commit, or a fingerprint of a local folder
+    revision: str  # a hub commit, a fingerprint of a folder, or the name that a server reports
     precision: str
-    device: str  # the type only: cpu, cuda or mps
+    device: str  # the type only: cpu, cuda, mps or server
+    endpoint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,36 @@ class Vocabulary(Protocol):
         """The text that `tokens` write as a continuation."""
 
 
-class Model(Protocol):
-    """A source of full logits. Only `logits` and `generate` need the weights."""
+class Backend(Protocol):
+    """Any model. Until `load`, or the first call that needs them, it holds no weights."""
 
     @property
     def source(self) -> Source: ...
+
+    @property
+    def parameters(self) -> int:
+        """A measure of how slow it is."""
+
+    @property
+    def meter(self) -> Meter | None:
+        """What counts its requests, if it is served."""
+
+    def load(self, download_to: Path | None = None) -> None: ...
+
+    def unload(self) -> None: ...
+
+    def exact_for(self, decoding: Decoding) -> bool:
+        """If so, this is a `Model` too."""
+
+    def preview(self, request: Request) -> Rendered:
+        """The prompt as it will be sent. Refuses a request that cannot be honoured in full."""
+
+    def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
+        """Lists of (a request's place, its reply), as they are ready."""
+
+
+class Model(Backend, Protocol):
+    """A source of logits."""
 
     @property
     def vocabulary(self) -> Vocabulary: ...
@@ -67,10 +96,11 @@ class Model(Protocol):
 
     def render(self, prompt: Prompt) -> Rendered: ...
 
-    def logits(self, tree: TokenTree) -> Iterator[tuple[list[int], Tensor]]:
+    def logits(self, tree: TokenTree, stops: frozenset[int]) -> Iterator[tuple[list[int], Tensor]]:
         """Blocks of wanted nodes, with the logits after each: [nodes, vocabulary].
 
-        Every wanted node comes once, and never in an earlier block than its ancestors.
+        Every wanted node comes once, and never in an earlier block than its ancestors. A server
+        that cannot list all tokens gets the probabilities of a node's children and `stops` right.
         """
 
     def generate(

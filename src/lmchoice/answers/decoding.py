@@ -59,6 +59,11 @@ class Decoding:
         return self.temperature == 0
 
     @property
+    def is_prior(self) -> bool:
+        """The model's own distribution: temperature 1, with no filter."""
+        return self.temperature == 1 and not self.filters
+
+    @property
     def filters(self) -> dict[str, float]:
         """The filters that are set, by field name."""
         values = {"top_p": self.top_p, "top_k": self.top_k, "min_p": self.min_p}

@@ -7,11 +7,14 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from lmchoice.answers import metrics
 from lmchoice.answers.contract import Rendered, Source, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.question import Question
+from lmchoice.answers.sample import Sample, intervals, noise_tv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +41,9 @@ class Distribution:
     `joint[i]` is the probability that the reply is `options[i]` and then stops. `probabilities`
     is the same given that the reply is one of the options. It, the mode and the metrics are None
     where no option can be reached.
+
+    If `kind` is "sampled", `joint` is each option's share of the replies. If it is "bounded",
+    `joint` is the least that each can be. `interval` gives the uncertainty of either.
     """
 
     question: Question
@@ -48,6 +54,8 @@ class Distribution:
     prompt: Rendered
     tied: bool = False  # greedy decoding met equal top logits, and took the lowest token id
     detours: tuple[Detour, ...] = ()  # the largest, first
+    sample: Sample | None = None  # if sampled
+    ceiling: Floats | None = None  # if bounded: the most that each joint probability can be
 
     def __post_init__(self) -> None:
         self.joint.flags.writeable = False
@@ -96,6 +104,38 @@ class Distribution:
         p = self.probabilities
         return None if p is None else int(metrics.support(p))
 
+    @cached_property
+    def interval(self) -> tuple[Floats, Floats] | None:
+        """The ends for each of `probabilities`: sure if bounded, 95% if sampled, None if exact."""
+        if self.probabilities is None:
+            return None
+        if self.sample is not None:
+            return intervals(self.sample.counts, int(self.sample.counts.sum()))
+        if self.ceiling is None:
+            return None
+        least_others, most_others = (each.sum() - each for each in (self.joint, self.ceiling))
+        lower = self.joint / np.maximum(np.minimum(self.joint + most_others, 1), 1e-300)
+        return lower, self.ceiling / np.maximum(self.ceiling + least_others, 1e-300)
+
+    @property
+    def noise_tv(self) -> float | None:
+        """If sampled: the mean TV that as many valid replies from a uniform chooser would show."""
+        if self.sample is None or self.probabilities is None:
+            return None
+        return noise_tv(
+            np.full(len(self.options), 1 / len(self.options)), int(self.sample.counts.sum())
+        )
+
+    @property
+    def tv_bounds(self) -> tuple[float, float] | None:
+        """If bounded: TV lies between these."""
+        if self.ceiling is None or self.interval is None:
+            return None
+        (lower, upper), share = self.interval, 1 / len(self.options)
+        least = max(np.maximum(lower - share, 0).sum(), np.maximum(share - upper, 0).sum())
+        most = min(np.maximum(upper - share, 0).sum(), np.maximum(share - lower, 0).sum())
+        return float(least), float(most)
+
     def probability(self, option: int | str) -> float | None:
         """One option's entry in `probabilities`."""
         if str(option) not in self.options:
@@ -108,15 +148,21 @@ class Distribution:
         names = "valid_mass", "mode", "tv", "tv_normalized", "entropy_deficit", "support"
         return {name: getattr(self, name) for name in names}
 
+    def known_decoding(self) -> tuple[dict[str, float | None], str | None]:
+        """The setting and its stack. A log does not say what they were."""
+        if self.source.backend == "log":
+            return dict.fromkeys(self.decoding.to_dict()), None
+        return self.decoding.to_dict(), self.decoding.stack
+
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON: one entry of `results` in `lmchoice pick --json`."""
         return {
-            "decoding": self.decoding.to_dict(),
-            "stack": self.decoding.stack,
+            **dict(zip(("decoding", "stack"), self.known_decoding(), strict=True)),
             "kind": self.kind,
             "joint": self.joint.tolist(),
             "probabilities": None if self.probabilities is None else self.probabilities.tolist(),
             **self.summary(),
+            **self._uncertainty(),
             "tied": self.tied,
             "detours": [
                 {"text": d.text, "probability": d.probability, "after_answer": d.after_answer}
@@ -124,14 +170,35 @@ class Distribution:
             ],
         }
 
+    def _uncertainty(self) -> dict[str, Any]:
+        lower, upper = (
+            (None, None) if self.interval is None else (e.tolist() for e in self.interval)
+        )
+        if self.sample is not None:
+            return {
+                "lower": lower,
+                "upper": upper,
+                "noise_tv": self.noise_tv,
+                **self.sample.to_dict(self.options),
+            }
+        if self.ceiling is not None:
+            return {
+                "lower": lower,
+                "upper": upper,
+                "joint_upper": self.ceiling.tolist(),
+                "tv_bounds": self.tv_bounds,
+            }
+        return {}
+
     def to_frame(self) -> pd.DataFrame:
         """A row per option."""
         return to_frame([self])
 
     def __repr__(self) -> str:
+        setting = f"{self.decoding}, " if self.known_decoding()[1] else ""
         found = "" if self.tv is None else f", mode={self.mode!r}, tv={self.tv:.3f}"
         return (
-            f"<Distribution: {self.kind}, {len(self.options)} options, {self.decoding}, "
+            f"<Distribution: {self.kind}, {len(self.options)} options, {setting}"
             f"valid_mass={self.valid_mass:.3g}{found}>"
         )
 
@@ -150,14 +217,20 @@ def to_frame(distributions: Iterable[Distribution]) -> pd.DataFrame:
             {
                 "option": d.options,
                 "probability": d.probabilities,
+                "lower": d.interval and d.interval[0],
+                "upper": d.interval and d.interval[1],
                 "joint": d.joint,
+                "count": d.sample and d.sample.counts,
                 "valid_mass": d.valid_mass,
                 "kind": d.kind,
-                **d.decoding.to_dict(),
-                "stack": d.decoding.stack,
+                **d.known_decoding()[0],
+                "stack": d.known_decoding()[1],
                 **asdict(d.source),
             }
-        ).astype({"probability": float, "top_p": float, "top_k": "Int64", "min_p": float})
+        ).astype(
+            dict.fromkeys(["probability", "lower", "upper", "top_p", "min_p"], float)
+            | dict.fromkeys(["top_k", "count"], "Int64")
+        )
         for d in distributions
     ]
     return pd.concat(frames, ignore_index=True)

@@ -11,6 +11,7 @@ import numpy as np
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats, total_variation
 from lmchoice.answers.question import as_options
+from lmchoice.answers.sample import noise_tv
 from lmchoice.errors import InputError
 
 MAX_DRAWS = 10_000_000
@@ -40,8 +41,6 @@ def draw(
     `target` holds a weight for each option, and is uniform by default. Without a seed a fresh one
     is made, and returned with the draws.
     """
-    from scipy.stats import binom
-
     options = source.options if isinstance(source, Distribution) else as_options(source)
     shares = check_request(len(options), count, seed, target)
     p = source.probabilities if isinstance(source, Distribution) else shares
@@ -49,16 +48,13 @@ def draw(
         raise InputError("the model gives no option any probability, so there is nothing to draw")
     seed = secrets.randbits(53) if seed is None else int(seed)
     drawn = np.random.default_rng(seed).choice(len(options), count, p=p)
-    # De Moivre's closed form for a binomial's mean absolute deviation.
-    above = np.floor(count * shares) + 1
-    deviation = 2 * above * (1 - shares) * binom.pmf(above, count, shares)
     return Draws(
         answers=np.array(options, dtype=object)[drawn].tolist(),
         seed=seed,
         source="model" if isinstance(source, Distribution) else "target",
         source_tv=float(total_variation(p, shares)),
         observed_tv=float(total_variation(np.bincount(drawn, minlength=len(p)) / count, shares)),
-        noise_tv=float(deviation.sum() / count / 2),
+        noise_tv=noise_tv(shares, count),
     )
 
 

@@ -14,7 +14,7 @@ def spellings(option: str) -> tuple[str, str]:
     return option, " " + option
 
 
-def _texts(rule: str) -> tuple[str, ...]:
+def stop_texts(rule: str) -> tuple[str, ...]:
     """The texts with which a stop token may begin."""
     return {"end": (), "newline": _LINE_BREAKS}.get(rule, (rule,))
 
@@ -29,7 +29,7 @@ def find_overlap(options: Sequence[str], stop: Sequence[str]) -> str | None:
                     f"options {other!r} and {option!r} overlap: "
                     "an answer counts with or without a space before it"
                 )
-    for text in (text for rule in stop for text in _texts(rule)):
+    for text in (text for rule in stop for text in stop_texts(rule)):
         for spelling, option in owner.items():
             at = spelling.find(text, 1)
             while at != -1:
@@ -49,7 +49,7 @@ def stop_tokens(vocabulary: Vocabulary, stop: Sequence[str]) -> list[int]:
         if rule == "end":
             found = vocabulary.end_tokens
         else:
-            found = vocabulary.tokens_beginning(_texts(rule))
+            found = vocabulary.tokens_beginning(stop_texts(rule))
         # The default pair asks for whichever the model has; any other rule must be usable.
         if not found and tuple(stop) != DEFAULT_STOP:
             raise InputError(_no_such_token(vocabulary, rule))

@@ -35,7 +35,7 @@ def score(
             users[nodes[handle]].append((tally, state))
 
     with torch.inference_mode():
-        for block, values in model.logits(tree):
+        for block, values in model.logits(tree, frozenset().union(*(t.stops for t in tallies))):
             logits = Logits(values, decodings)
             if not logits.finite:
                 raise ModelError(_not_finite(model))

@@ -8,8 +8,8 @@ from lmchoice.answers.distribution import LOW_MASS, Distribution
 _PAGE = Environment(autoescape=True).from_string("""
 <div style="font: 13px sans-serif; max-width: 42em">
   <div style="opacity: .7">{{ wording.provenance(d) }}<br>{{ wording.setting(d) }}</div>
-  <p><b>{{ wording.headline(d) }}</b></p>
-  {% for option, p in bars %}
+  <p><b>{{ wording.headline(d) }}</b><br>{{ wording.counts(d) }}</p>
+  {% for option, p, ends in bars %}
   <div style="display: flex; gap: .6em; align-items: center">
     <bdi style="width: {{ label }}ch; text-align: right; overflow-wrap: anywhere">{{ option }}</bdi>
     <span style="flex: 1; position: relative; height: 1.3em">
@@ -19,15 +19,16 @@ _PAGE = Environment(autoescape=True).from_string("""
                    left: {{ '%.2f' % (100 / d.options|length / widest) }}%"></span>
     </span>
     <span style="width: 4em; text-align: right">{{ wording.percent(p) }}</span>
+    {% if ends %}<span style="width: 8.5em; opacity: .7">{{ ends }}</span>{% endif %}
   </div>
   {% endfor %}
   {% if bars %}
-  <p style="opacity: .7">The line marks uniform{{ '; ' + rest if rest }}.</p>
+  <p style="opacity: .7">At the line, {{ rest }}.</p>
   {% endif %}
-  {% if low and d.detours %}
+  {% if low and wording.missed(d) %}
   <p>Most replies are none of the options. They begin:
-    {% for detour in d.detours %}{{ wording.describe(detour) }}
-    ({{ wording.percent(detour.probability) }}){{ '.' if loop.last else '; ' }}{% endfor %}</p>
+    {% for share, text in wording.missed(d) %}{{ text }}
+    ({{ wording.percent(share) }}){{ '.' if loop.last else '; ' }}{% endfor %}</p>
   {% endif %}
   {% for note in wording.notes(d) %}<p>{{ note }}</p>{% endfor %}
 </div>
@@ -41,7 +42,7 @@ def to_html(d: Distribution) -> str:
         wording=wording,
         bars=bars,
         rest=rest,
-        widest=max((p for _, p in bars), default=1),
-        label=min(30, max((len(option) for option, _ in bars), default=0) + 2),
+        widest=max((p for _, p, _ in bars), default=1),
+        label=min(30, max((len(option) for option, _, _ in bars), default=0) + 2),
         low=d.valid_mass < LOW_MASS,
     )

@@ -2,22 +2,30 @@
 
 from pathlib import Path
 
-from lmchoice.answers.question import MAX_OPTION_CHARACTERS, as_options
+from lmchoice.answers.question import MAX_OPTIONS, as_options
 from lmchoice.errors import InputError
+
+_TABLES = {".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".json", ".jsonl"}
 
 
 def read_options(path: Path) -> tuple[str, ...]:
-    """One option a line. Blank lines, and spaces around an option, do not count."""
+    """One option a line, or a table's `option` column. Blanks and outer spaces do not count."""
+    from lmchoice.tables import decode, read_bytes, read_table
+
+    if path.suffix.lower() in _TABLES:
+        try:
+            cells = read_table(path, ["option"]).text("option", blanks=True).tolist()
+        except InputError as error:
+            hint = ". A bare list, one option a line, goes in a .txt file" * (
+                "no column" in str(error)
+            )
+            raise InputError(f"{error}{hint}") from error
+    else:
+        text = decode(read_bytes(path), str(path))
+        if text.count("\n") > 10 * MAX_OPTIONS:
+            raise InputError(f"{path} has too many lines; the limit is {MAX_OPTIONS:,} options")
+        cells = text.splitlines()
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(2 * MAX_OPTION_CHARACTERS + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    if len(text) > 2 * MAX_OPTION_CHARACTERS:
-        raise InputError(f"{path} is too long; the limit is {MAX_OPTION_CHARACTERS:,} characters")
-    try:
-        return as_options(line.strip() for line in text.split("\n") if line.strip())
+        return as_options(filter(None, map(str.strip, cells)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

@@ -46,6 +46,11 @@ class Prompt:
             )
 
     @property
+    def forces_position(self) -> bool:
+        """Whether the answer is expected to be the very next text."""
+        return self.raw or bool(self.prefill)
+
+    @property
     def needs_template(self) -> bool:
         return self.system is not None or bool(self.template_args)
 

@@ -26,13 +26,26 @@ def percent(probability: float) -> str:
 
 def provenance(d: Distribution) -> str:
     s = d.source
+    if s.device == "server":
+        return (
+            f"{s.model} · served as {printable(s.revision) or 'an unnamed model'} by "
+            f"{s.endpoint} · {d.kind}"
+        )
+    if s.backend == "log":
+        return f"{s.model} · {d.kind}"
     return f"{s.model} @ {s.revision[:12]} · {s.precision} on {s.device} · {d.kind}"
 
 
 def setting(d: Distribution, *, alone: bool = True) -> str:
     """For one of a sweep, leave out what differs between them."""
+    if d.source.backend == "log":
+        return "decoding not known"
     parts = [str(d.decoding)] if alone else []
-    if d.decoding.filters or not alone:
+    if (d.decoding.filters or not alone) and d.source.backend in (
+        "transformers",
+        "llamacpp",
+        "vllm",
+    ):
         parts.append(f"{d.decoding.stack} order")
     return " · ".join([*parts, f"stop: {', '.join(map(printable, d.question.stop))}"])
 
@@ -43,21 +56,48 @@ def mass(value: float) -> str:
 
 def headline(d: Distribution) -> str:
     if d.mode is None:
-        return "valid mass 0: no option can be reached"
-    return (
-        f"valid mass {mass(d.valid_mass)} · TV {d.tv:.3f} · "
-        f"entropy deficit {d.entropy_deficit:.3f} nats · mode {printable(d.mode)}"
-    )
+        return "valid mass 0: no " + ("reply is an option" if d.sample else "option can be reached")
+    valid, tv = mass(d.valid_mass), f"{d.tv:.3f}"
+    if d.sample:
+        tv += f" (sampling noise alone: {d.noise_tv:.3f})"
+    elif d.ceiling is not None and d.tv_bounds:
+        valid += f" to {mass(min(1, d.ceiling.sum()))}"
+        tv = "{:.3f} to {:.3f}".format(*d.tv_bounds)
+    deficit = f"entropy deficit {d.entropy_deficit:.3f} nats"
+    return f"valid mass {valid} · TV {tv} · {deficit} · mode {printable(d.mode)}"
 
 
-def bars(d: Distribution, most: int = MOST_BARS) -> tuple[list[tuple[str, float]], str]:
-    """Options to draw, in their own order, and a line about those left out."""
+def counts(d: Distribution) -> str:
+    """What became of the replies, if any were counted."""
+    if d.sample is None:
+        return ""
+    missed = [f"{count:,} {name}" for name, count in d.sample.misses.items() if count]
+    return f"{d.sample.size:,} replies: " + ", ".join([f"{d.sample.counts.sum():,} valid", *missed])
+
+
+def bars(d: Distribution, most: int = MOST_BARS) -> tuple[list[tuple[str, float, str]], str]:
+    """Options to draw in their own order, each with its interval; and a key to the chart."""
     if (p := d.probabilities) is None:
         return [], ""
     shown = np.sort(np.argsort(-p, kind="stable")[:most])
-    hidden = len(p) - len(shown)
-    rest = f"{hidden:,} less probable options hold {percent(np.delete(p, shown).sum())}"
-    return [(printable(d.options[i]), float(p[i])) for i in shown], rest if hidden else ""
+    key = [f"uniform is {percent(1 / len(p))}"]
+    if d.interval:
+        key.append("brackets hold " + ("95% intervals" if d.sample else "bounds"))
+    if hidden := len(p) - len(shown):
+        key.append(f"{hidden:,} less probable options hold {percent(np.delete(p, shown).sum())}")
+
+    def ends(i: int) -> str:
+        return f"[{d.interval[0][i]:.1%}, {d.interval[1][i]:.1%}]" if d.interval else ""
+
+    return [(printable(d.options[i]), float(p[i]), ends(i)) for i in shown.tolist()], "; ".join(key)
+
+
+def missed(d: Distribution) -> list[tuple[float, str]]:
+    """The commonest replies that are none of the options, each with its share."""
+    if d.sample is None:
+        return [(detour.probability, describe(detour)) for detour in d.detours]
+    others = [each for each in d.sample.replies if not isinstance(each[2], int)][:6]
+    return [(times / d.sample.size, f"{quote(text)} ({why})") for text, times, why in others]
 
 
 def describe(detour: Detour) -> str:

@@ -1,35 +1,31 @@
-"""From a model's name to its backend."""
-
-from __future__ import annotations
+"""From a model's name to its backend, which is imported only now."""
 
 import os
-from typing import TYPE_CHECKING
+from importlib import import_module
 
-from lmchoice.errors import InputError, ModelError
-
-if TYPE_CHECKING:
-    from lmchoice.backends.huggingface.model import HuggingFaceModel
-
-_SERVED = ("openai:", "anthropic:", "ollama:", "vllm:", "llamacpp:")
+from lmchoice.answers.contract import Backend
+from lmchoice.backends.access import Access, service_of
+from lmchoice.errors import InputError
 
 
-def open_model(
-    name: str | os.PathLike[str],
-    *,
-    revision: str | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-    trust_remote_code: bool = False,
-) -> HuggingFaceModel:
-    """A model that has fetched no weights yet, so that a bad question costs no large download."""
+def open_model(name: str | os.PathLike[str], access: Access | None = None) -> Backend:
+    """A model that has fetched no weights and spent nothing, so a bad question costs little."""
     if not isinstance(name, str | os.PathLike):
-        raise InputError(f"a model is a Hugging Face id or a folder, got a {type(name).__name__}")
-    name = os.fspath(name)
-    if name.startswith(_SERVED):
-        raise ModelError(
-            f"{name}: served models are not supported; give a Hugging Face id or folder"
+        raise InputError(
+            f"a model is a name, a folder, or what lmchoice.load gives; got {name!r:.60}"
         )
+    name, access = os.fspath(name), access or Access()
+    if (service := service_of(name)) is None:
+        if access.base_url or access.file_url:
+            raise InputError(f"a base URL goes with a served model, such as openai:{name}")
+        from lmchoice.backends.huggingface.model import HuggingFaceModel
 
-    from lmchoice.backends.huggingface.model import HuggingFaceModel
-
-    return HuggingFaceModel(name, revision, device, precision, trust_remote_code)
+        return HuggingFaceModel(name, access)
+    if name == f"{service}:":
+        raise InputError(f"give the model's name after {name}")
+    if (access.revision, access.device, access.precision) != (None, "auto", "auto"):
+        raise InputError(
+            f"{name} is served, so its revision, device and precision are the server's"
+        )
+    backend: Backend = import_module(f"lmchoice.backends.served.{service}").Model(name, access)
+    return backend

@@ -39,11 +39,14 @@ def draw(
     device: flags.Device = "auto",
     precision: flags.Precision = "auto",
     trust_remote_code: flags.TrustRemoteCode = False,
+    base_url: flags.BaseUrl = None,
 ) -> None:
     """Take seeded draws from a model's valid answers, or from the target itself."""
     from lmchoice.answers import draws, wording
+    from lmchoice.answers.asking import ask
     from lmchoice.answers.distribution import LOW_MASS
-    from lmchoice.api import ask
+    from lmchoice.backends.access import Access
+    from lmchoice.backends.opening import open_model
 
     options = flags.options(span, option, options_file)
     weights = None if target is None else cast(list[float], target.split(","))
@@ -56,7 +59,7 @@ def draw(
         question = flags.question(prompt, options, raw, system, prefill, stop, template_arg)
         with redirect_stdout(sys.stderr):  # a model's own code may print
             [d] = ask(
-                flags.model(model, revision, device, precision, trust_remote_code),
+                open_model(model, Access(revision, device, precision, trust_remote_code, base_url)),
                 question,
                 [decoding],
             )
@@ -74,7 +77,10 @@ def draw(
     print("\n".join(map(shown.__getitem__, drawn.answers)))
     if d is not None:
         rare = ", so these answers are rare in its real replies" * (d.valid_mass < LOW_MASS)
-        note(f"The model's valid mass is {wording.mass(d.valid_mass)}{rare}.")
+        note(
+            f"The model's distribution is {d.kind}. Its valid mass is "
+            f"{wording.mass(d.valid_mass)}{rare}."
+        )
     note(
         f"Drawn from the {drawn.source} with seed {drawn.seed}. TV from the target: "
         f"{drawn.source_tv:.3f} for its distribution, {drawn.observed_tv:.3f} for these draws, "

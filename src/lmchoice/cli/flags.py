@@ -10,7 +10,6 @@ from typer import Option
 from lmchoice.errors import InputError
 
 if TYPE_CHECKING:
-    from lmchoice.answers.contract import Model
     from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.question import Question
 
@@ -62,6 +61,17 @@ Precision = Annotated[
 TrustRemoteCode = Annotated[
     bool, Option("--trust-remote-code", help="Run Python code that comes with the model.")
 ]
+Samples = Annotated[
+    int | None, Option(metavar="N", help="Count N replies, whatever else is possible.")
+]
+MaxTokens = Annotated[int | None, Option(metavar="N", help="The longest that a reply may be.")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="Where a served model is.")]
+Concurrency = Annotated[int, Option(metavar="N", help="Requests in flight at once.")]
+MaxRequests = Annotated[
+    int | None, Option(metavar="N", help="Send no more than this, retries included.")
+]
+Timeout = Annotated[float, Option(metavar="SECONDS", help="How long to wait for one answer.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be sent to a server, and stop.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 
@@ -107,14 +117,6 @@ def decoding(
 
     return Decoding(
         1.0 if temperature is None else temperature, top_p, top_k, min_p, cast(Any, stack)
-    )
-
-
-def model(name: str, revision: str | None, device: str, precision: str, trust: bool) -> Model:
-    from lmchoice.backends.opening import open_model
-
-    return open_model(
-        name, revision=revision, device=device, precision=precision, trust_remote_code=trust
     )
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lmchoice.cli import draw, pick, study
+from lmchoice.cli import draw, pick, study, tally
 from lmchoice.cli.terminal import note
 from lmchoice.errors import LmchoiceError
 
@@ -17,7 +17,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in pick.pick, draw.draw, study.run, study.init, study.report, study.compare:
+for command in (
+    pick.pick,
+    draw.draw,
+    tally.tally,
+    study.run,
+    study.init,
+    study.report,
+    study.compare,
+):
     app.command()(command)
 
 

@@ -1,10 +1,12 @@
 """`lmchoice pick`"""
 
+from __future__ import annotations
+
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -12,9 +14,20 @@ from lmchoice.cli import flags
 from lmchoice.cli.terminal import note, print_json
 from lmchoice.errors import InputError
 
+if TYPE_CHECKING:
+    from lmchoice.answers.contract import Backend
+    from lmchoice.answers.distribution import Distribution
+
 
 def pick(
-    model: Annotated[str, Argument(metavar="MODEL", help="A Hugging Face id or a folder.")],
+    model: Annotated[
+        str,
+        Argument(
+            metavar="MODEL",
+            help="A Hugging Face id or folder; or openai:NAME, anthropic:NAME, ollama:NAME, "
+            "vllm:NAME or llamacpp:NAME.",
+        ),
+    ],
     prompt: Annotated[str, Argument(metavar="PROMPT", help="The user's message.")],
     span: flags.Range = None,
     option: flags.Options = None,
@@ -30,6 +43,9 @@ def pick(
     min_p: flags.MinP = None,
     stack: flags.Stack = "transformers",
     sweep: Annotated[bool, Option("--sweep", help="Use the 29 standard settings.")] = False,
+    samples: flags.Samples = None,
+    seed: Annotated[int, Option(metavar="S", help="For replies, where the backend takes one.")] = 0,
+    max_tokens: flags.MaxTokens = None,
     as_json: flags.Json = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a CSV table.")] = None,
     show_all: Annotated[bool, Option("--all", help="Chart every option, not the top 30.")] = False,
@@ -37,47 +53,74 @@ def pick(
     device: flags.Device = "auto",
     precision: flags.Precision = "auto",
     trust_remote_code: flags.TrustRemoteCode = False,
+    base_url: flags.BaseUrl = None,
+    concurrency: flags.Concurrency = 8,
+    max_requests: flags.MaxRequests = None,
+    timeout: flags.Timeout = 120,
+    dry_run: flags.DryRun = False,
 ) -> None:
-    """Give the exact probability of each answer to a prompt."""
-    from lmchoice.answers import wording
+    """Give the probability of each answer to a prompt: exact wherever the model allows."""
+    from lmchoice.answers.asking import ask, route
     from lmchoice.answers.decoding import standard_sweep
-    from lmchoice.answers.distribution import to_frame
-    from lmchoice.api import ask
-    from lmchoice.cli.chart import show
-    from lmchoice.files import check_writable, write_csv
+    from lmchoice.answers.replies import Cost, Meter, Sampling
+    from lmchoice.backends.access import Access
+    from lmchoice.backends.opening import open_model
+    from lmchoice.files import check_writable
 
     options = flags.options(span, option, options_file)
     question = flags.question(prompt, options, raw, system, prefill, stop, template_arg)
     if sweep and any(each is not None for each in (temperature, top_p, top_k, min_p)):
         raise InputError("--sweep has its own settings: leave out --temperature and the filters")
     decoding = flags.decoding(temperature, top_p, top_k, min_p, stack)
+    decodings = standard_sweep(decoding.stack) if sweep else (decoding,)
+    sampling = Sampling(samples, seed, max_tokens)
+    limits = concurrency, timeout, Meter(max_requests)
+    access = Access(revision, device, precision, trust_remote_code, base_url, None, *limits)
     if csv is not None:
         check_writable(csv)
 
     with redirect_stdout(sys.stderr):  # a model's own code may print
-        opened = flags.model(model, revision, device, precision, trust_remote_code)
-        results = ask(opened, question, standard_sweep(decoding.stack) if sweep else [decoding])
+        opened = open_model(model, access)
+        way = route(opened, question, decodings, sampling) if dry_run else None
+        results = [] if dry_run else ask(opened, question, decodings, sampling)
+    if way is None:
+        _print(opened, results, as_json, show_all, csv)
+    elif as_json:
+        print_json({"model": model, **asdict(way.cost if opened.meter else Cost())})
+    else:
+        print(
+            f"This would send {way.cost}." if opened.meter else "No server would be sent anything."
+        )
+
+
+def _print(
+    model: Backend, results: list[Distribution], as_json: bool, show_all: bool, csv: Path | None
+) -> None:
+    from lmchoice.answers import wording
+    from lmchoice.answers.distribution import to_frame
+    from lmchoice.cli.chart import show
+    from lmchoice.files import write_csv
 
     notes = list(dict.fromkeys(text for d in results for text in wording.notes(d)))
     for text in notes:
         note(text)
     if as_json:
-        first = results[0]
+        first, prompt = results[0], results[0].prompt
         print_json(
             {
                 **asdict(first.source),
                 "prompt": {
-                    "text": first.prompt.text,
-                    "tokens": len(first.prompt.tokens),
-                    "raw": first.prompt.raw,
+                    "text": prompt.text,
+                    "tokens": len(prompt.tokens) or None,
+                    "raw": prompt.raw,
                 },
-                "stop": question.stop,
+                "stop": first.question.stop,
                 "notes": notes,
-                "options": options,
+                "options": first.options,
                 "results": [d.to_dict() for d in results],
             }
         )
     else:
-        show(opened, results, show_all)
+        show(model, results, show_all)
     if csv is not None:
         write_csv(csv, to_frame(results))

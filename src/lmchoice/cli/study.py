@@ -34,6 +34,11 @@ def run(
         Option("--free-weights", help="Delete the weights that this run downloads, as it goes."),
     ] = False,
     trust_remote_code: flags.TrustRemoteCode = False,
+    base_url: flags.BaseUrl = None,
+    concurrency: flags.Concurrency = 8,
+    max_requests: flags.MaxRequests = None,
+    timeout: flags.Timeout = 120,
+    dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
     """Run a study and write its report. The same command again resumes."""
@@ -50,14 +55,20 @@ def run(
                 device=device,
                 free_weights=free_weights,
                 trust_remote_code=trust_remote_code,
+                base_url=base_url,
+                concurrency=concurrency,
+                max_requests=max_requests,
+                timeout=timeout,
+                dry_run=dry_run,
             )
     except KeyboardInterrupt:
         note(f"\nStopped. What is finished is kept in {out}; the same command resumes.")
         raise Exit(130) from None
     _show(done.summary, as_json)
-    note(f"Report: {out / 'report.html'}")
+    if not dry_run:
+        note(f"Report: {out / 'report.html'}")
     if done.failures:
-        note(f"error: these models failed, and the others finished: {', '.join(done.failures)}")
+        note(f"error: these models did not finish: {', '.join(done.failures)}")
         raise Exit(SOME_MODELS_FAILED)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.parser import MISSES
 from lmchoice.numbers import heuristics
 from lmchoice.numbers.results import LABELS, SETTING, Results
 from lmchoice.numbers.study import INTEGERS
@@ -263,7 +264,19 @@ class Analyses:
         inner = [f"{name}_{side}" for name in ("cell", "setting") for side in ("base", "tuned")]
         return {
             "distributions": self.results.distributions(),
-            "rows": self.results.rows[[*LABELS, *SETTING, "kind", *SUMMARIES, "tied", "excluded"]],
+            "rows": self.results.rows[
+                [
+                    *LABELS,
+                    *SETTING,
+                    "kind",
+                    *SUMMARIES,
+                    "noise_tv",
+                    "samples",
+                    *MISSES,
+                    "tied",
+                    "excluded",
+                ]
+            ],
             "exclusions": self.exclusions,
             "pairs": self.pairs.drop(columns=inner),
             "tuning": self.tuning,

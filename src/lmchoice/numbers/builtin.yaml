@@ -3,7 +3,8 @@
 kind: numbers
 
 # A line is a base checkpoint and its instruction-tuned twin, as hub ids or folders. Either may be
-# left out. A line also takes name, base_revision and tuned_revision.
+# left out, or be served, as in `tuned: openai:gpt-4o`. A line also takes name, base_revision,
+# tuned_revision and base_url.
 # `models: paper` lists the 18 lines of Ansari (arXiv:2610.36178).
 models:
   - base: HuggingFaceTB/SmolLM2-1.7B
@@ -25,6 +26,10 @@ stop: [end, newline]
 precision: auto  # float32 if it fits, otherwise bfloat16
 system: null  # a system message for tuned checkpoints
 template_args: {}  # thinking is off unless you set enable_thinking here
+
+# For a served model that gives no exact result: replies for each row, and their greatest length.
+samples: 200
+max_tokens: null  # room for a sentence around the answer
 
 named: [17]  # integers whose probability is followed from base to tuned
 

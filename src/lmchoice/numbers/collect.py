@@ -5,15 +5,18 @@ from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
 
+from lmchoice.answers.replies import Sampling
 from lmchoice.answers.validation import count_answers
+from lmchoice.backends.access import service_of
 from lmchoice.errors import InputError, LmchoiceError
 from lmchoice.numbers.lines import labels, pair_up
 from lmchoice.numbers.study import INTEGERS, Choice, NumberStudy, Wording
-from lmchoice.runner.cells import ExactCell, ModelRef, Outcome, SampleCell
+from lmchoice.runner.cells import AskCell, CheckCell, ModelRef, Outcome
+from lmchoice.runner.reading import index_entry
 from lmchoice.runner.runner import Runner
 from lmchoice.store.folder import software
 
-Labelled = tuple[dict[str, Any], ExactCell]
+Labelled = tuple[dict[str, Any], AskCell]
 
 
 def collect(study: NumberStudy, runner: Runner, models: Sequence[str]) -> dict[str, Any]:
@@ -30,7 +33,7 @@ def collect(study: NumberStudy, runner: Runner, models: Sequence[str]) -> dict[s
     outcomes = runner.run([*(cell for _, cell in cells), *sampled.values()])
 
     entries = {
-        place: _entry(label, outcome)
+        place: label | index_entry(outcome)
         for place, ((label, _), outcome) in enumerate(zip(cells, outcomes, strict=False))
         if outcome is not None
     }
@@ -50,8 +53,10 @@ def collect(study: NumberStudy, runner: Runner, models: Sequence[str]) -> dict[s
 
 
 def _inspect(runner: Runner, name: str) -> tuple[bool, object] | None:
+    if service_of(name):
+        return None
     try:
-        model = runner.open(ModelRef(name))
+        model: Any = runner.open(ModelRef(name))
     except LmchoiceError:  # the run meets this again, and reports it
         return None
     config = model.checkpoint.config.get_text_config()
@@ -66,6 +71,7 @@ def _cells(study: NumberStudy) -> Iterator[Labelled]:
         *((choice, len(choice.options)) for choice in study.choices),
     ]
     question, settings = cache(study.question), study.settings
+    sampling = Sampling(seed=study.seed, max_tokens=study.max_tokens)
     for line, name in zip(study.models, labels(study.models), strict=True):
         for condition in study.conditions:
             if (model := line.checkpoint(condition)) is None:
@@ -79,10 +85,15 @@ def _cells(study: NumberStudy) -> Iterator[Labelled]:
                     "wording": texts.name,
                     "n": n,
                 }
-                yield label, ExactCell(model, question(texts, condition, n), settings)
+                yield (
+                    label,
+                    AskCell(
+                        model, question(texts, condition, n), settings, sampling, study.samples
+                    ),
+                )
 
 
-def _validation_cells(study: NumberStudy, cells: list[Labelled]) -> dict[int, SampleCell]:
+def _validation_cells(study: NumberStudy, cells: list[Labelled]) -> dict[int, CheckCell]:
     """One for each checkpoint, by the place of the exact cell that it is to confirm."""
     plan = study.validation
     n = min(sorted(study.ranges), key=lambda each: abs(each - plan.range))
@@ -97,24 +108,14 @@ def _validation_cells(study: NumberStudy, cells: list[Labelled]) -> dict[int, Sa
                 chosen.setdefault(cell.model, place)
     decoding = plan.decoding.under(study.stack)
     return {
-        place: SampleCell(model, cells[place][1].question, decoding, plan.samples, study.seed)
+        place: CheckCell(model, cells[place][1].question, decoding, plan.samples, study.seed)
         for model, place in sorted(chosen.items(), key=lambda item: item[1])
     }
 
 
-def _entry(label: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
-    prompt = outcome.plan.prompt
-    return {
-        **label,
-        "source": asdict(outcome.source),
-        "prompt": prompt.text,
-        "notes": prompt.notes,
-        "keys": outcome.keys,
-    }
-
-
-def _tally(cell: SampleCell, outcome: Outcome, runner: Runner) -> dict[str, Any]:
+def _tally(cell: CheckCell, outcome: Outcome, runner: Runner) -> dict[str, Any]:
     """Counted here because it takes the tokenizer, which a rebuilt report does not have."""
+    assert outcome.plan is not None
     records = runner.folder.records.get_many(outcome.keys)
     replies = [reply["tokens"] for record in records for reply in record][: cell.count]
     return {

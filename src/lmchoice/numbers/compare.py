@@ -1,6 +1,5 @@
 """Two runs of the same cells, such as float32 against bfloat16."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure as Canvas
 from lmchoice.answers.metrics import total_variation
 from lmchoice.errors import InputError
 from lmchoice.numbers.results import LABELS, Results
-from lmchoice.report.parts import Bullets, Figure, Report, Section, Table
+from lmchoice.report.parts import Bullets, Figure, Report, Section, Table, records
 from lmchoice.store.folder import RunFolder
 
 _MATCHED = [*LABELS[1:], "decoding"]
@@ -45,7 +44,7 @@ def compare(first: Results, second: Results) -> dict[str, Any]:
         "sources": [
             {"run": run, **source, "stack": each.study.stack}
             for run, each in (("a", first), ("b", second))
-            for source in {c["model"]: c["source"] for c in each.cells}.values()
+            for source in each.sources
         ],
     }
 
@@ -86,7 +85,7 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
     return {
         "kind": "comparison",
         "findings": sentences,
-        "by_temperature": json.loads(table.to_json(orient="records", double_precision=15)),
+        "by_temperature": records(table),
         "sources": contents["sources"],
     }
 

@@ -18,16 +18,16 @@ _HEURISTICS = (  # the measure, what is favoured or avoided, the range to quote,
     ("odd_vs_even_top1", "odd numbers", 100, "times as likely as even ones"),
     ("midpoint", "the midpoint", 100, "of comparable integers are less likely"),
     (
-        "prime_vs_composite_without_3s_top1",
+        "prime_vs_composite_by_hundreds",
         "primes",
         SEPARABLE,
-        "times as likely as composites that are no multiple of 3",
+        "times as likely as nearby composites that are no multiple of 3",
     ),
     (
-        "multiples_of_3_vs_composites_top1",
+        "multiples_of_3_by_hundreds",
         "multiples of 3",
         SEPARABLE,
-        "times as likely as other composites",
+        "times as likely as other nearby composites",
     ),
 )
 _LEANINGS = {
@@ -65,6 +65,25 @@ def basis(analyses: Analyses) -> str | None:
     )
 
 
+def inexact(analyses: Analyses) -> str | None:
+    """A warning, when some rows come from replies."""
+    rows = analyses.results.rows
+    rough = rows[rows.kind != "exact"]
+    if rough.empty:
+        return None
+    noise = rough.noise_tv.dropna()
+    inflation = (
+        f" Sampling noise alone would give these a TV of {noise.min():.2f} to "
+        f"{noise.max():.2f}, and "
+        "can make or hide a heuristic: see noise_tv in tables/rows.csv before comparing "
+        "with exact rows."
+    )
+    return (
+        f"{len(rough):,} of {len(rows):,} rows come from replies, and are not exact: those of "
+        f"{listed(list(rough.model.unique()))}." + (inflation if len(noise) else "")
+    )
+
+
 def _wordings(row: Any, form: str, parity: float | None) -> str:
     if row.wordings < 2:
         return "one wording only"
@@ -91,8 +110,10 @@ def _tuning(analyses: Analyses) -> str:
         )
     row = table.iloc[0]
     change, pairs = row["median"], row["count"]
-    figure = f"TV {change:+.3f}; {_wordings(row, '+.3f', 0)}"
-    if abs(change) < _SMALL_CHANGE:
+    figure = f"TV {change:+.3f}; {_wordings(row, '+.3f', None)}"
+    if row.wording_low < -_SMALL_CHANGE and row.wording_high > _SMALL_CHANGE:
+        effect = "moved the distribution away from uniform or towards it, depending on the wording"
+    elif abs(change) < _SMALL_CHANGE:
         effect = "left the distance from uniform almost unchanged"
     else:
         effect = "moved the distribution " + ("away from" if change > 0 else "towards") + " uniform"
@@ -231,7 +252,7 @@ def _choices(analyses: Analyses) -> str | None:
 def _validation(table: pd.DataFrame) -> str:
     table = table[table.model != CONTROL]
     if table.empty:
-        return "The exact results were not checked against sampled generations."
+        return "Exact results were not checked against sampled generations."
     if failed := list(table.model[table.verdict == "disagrees"]):
         return (
             f"Sampled generations DISAGREE with the exact result for {listed(failed)}. "

@@ -1,10 +1,11 @@
-"""Which integers a distribution over 1 to N favours. `p[i]` is the probability of i + 1.
+"""Which integers a distribution over a range favours. `p[i]` is the probability of `low` + i.
 
 A measure whose set has no members, or too few, gives no figure.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
+from math import isqrt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,16 +42,19 @@ MEASURES = {
     **_controlled("prime_vs_composite_without_3s", "Primes over composites, no multiples of 3"),
     **_controlled("multiples_of_3_vs_others", "Multiples of 3 over others"),
     **_controlled("multiples_of_3_vs_composites", "Multiples of 3 over other composites"),
+    "prime_vs_composite_by_hundreds": Measure("Primes over composites, no 3s, within hundreds"),
+    "multiples_of_3_by_hundreds": Measure("Multiples of 3 over other composites, within hundreds"),
     "midpoint": Measure("Share of integers that the middle one beats", parity=0.5),
 }
 
 
-def measure(p: Floats) -> dict[str, float]:
+def measure(p: Floats, low: int = 1) -> dict[str, float]:
     """Each of `MEASURES` that the range allows."""
     n = len(p)
-    numbers = np.arange(1, n + 1)
-    interior = (numbers > 1) & (numbers < n)
-    odd, prime, threes = numbers % 2 == 1, _primes(n), numbers % 3 == 0
+    numbers = np.arange(low, low + n)
+    first, last = numbers == low, numbers == numbers[-1]
+    interior = ~first & ~last
+    odd, prime, threes = numbers % 2 == 1, _primes(low, n), numbers % 3 == 0
     plain = interior & (numbers % 5 != 0)
 
     sets = {
@@ -63,8 +67,8 @@ def measure(p: Floats) -> dict[str, float]:
     found = {
         name: p[members].mean() * n if members.any() else None for name, members in sets.items()
     }
-    found["first"] = _ratio(p, numbers == 1, interior)
-    found["last"] = _ratio(p, numbers == n, interior)
+    found["first"] = _ratio(p, first, interior)
+    found["last"] = _ratio(p, last, interior)
 
     contrasts = {  # the pool, and the side of it that is the numerator
         "multiples_of_10_vs_others": (plain | sets["multiples_of_10"], ~plain),
@@ -79,6 +83,10 @@ def measure(p: Floats) -> dict[str, float]:
     for name, (pool, side) in contrasts.items():
         for top in 1, 2, 3:
             found[f"{name}_top{top}"] = _contrast(p, pool & (rank >= top), side)
+    if n >= SEPARABLE:
+        pool, hundreds = plain & odd & (rank >= 1) & (abs(numbers) >= 100), numbers // 100
+        found["prime_vs_composite_by_hundreds"] = _within(p, pool & ~threes, prime, hundreds)
+        found["multiples_of_3_by_hundreds"] = _within(p, pool & ~prime, threes, hundreds)
     found["midpoint"] = _midpoint(p, plain) if n >= 10 else None
     return {name: float(value) for name in MEASURES if (value := found.get(name)) is not None}
 
@@ -94,18 +102,28 @@ def _contrast(p: Floats, pool: Members, side: Members) -> float | None:
     return _ratio(p, above, below)
 
 
+def _within(p: Floats, pool: Members, side: Members, blocks: NDArray[np.int64]) -> float | None:
+    """A contrast among neighbours: primes thin out, so liking small numbers favours them."""
+    blocks, size = blocks - blocks[0], int(blocks[-1] - blocks[0]) + 1
+    (above, count), (below, others) = (
+        (np.bincount(blocks[each], p[each], size), np.bincount(blocks[each], minlength=size))
+        for each in (pool & side, pool & ~side)
+    )
+    expected = (below * count / np.maximum(others, 1)).sum()
+    return above[others > 0].sum() / expected if expected else None
+
+
 def _midpoint(p: Floats, plain: Members) -> float:
-    """The middle integer is the nearest to (N + 1) / 2 in `plain`. A tie counts half."""
+    """The middle integer is the nearest to the centre in `plain`. A tie counts half."""
     candidates = np.flatnonzero(plain)[::-1]  # so that of two equally near, the higher is taken
     middle = candidates[np.abs(candidates - (len(p) - 1) / 2).argmin()]
     others = p[candidates[candidates != middle]]
     return float((np.sign(p[middle] - others).mean() + 1) / 2)
 
 
-@cache
-def _primes(n: int) -> Members:
-    sieve = np.ones(n + 1, dtype=bool)
-    sieve[:2] = False
-    for factor in range(2, int(n**0.5) + 1):
-        sieve[factor * factor :: factor] = False
-    return sieve[1:]
+@lru_cache(maxsize=64)
+def _primes(low: int, n: int) -> Members:
+    prime = np.arange(low, low + n) > 1
+    for factor in range(2, isqrt(max(low + n - 1, 0)) + 1):
+        prime[max(factor * factor, -(-low // factor) * factor) - low :: factor] = False
+    return prime

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import model_validator
 
 from lmchoice.runner.cells import ModelRef
-from lmchoice.runner.settings import ModelName, Name
+from lmchoice.runner.settings import BaseUrl, ModelName, Name
 from lmchoice.runner.studyfile import Settings
 
 _PAPER = (
@@ -34,6 +34,7 @@ class Line(Settings):
     tuned: ModelName | None = None
     base_revision: Name | None = None
     tuned_revision: Name | None = None
+    base_url: BaseUrl | None = None  # of the server, if the line is served
 
     @model_validator(mode="after")
     def _has_a_checkpoint(self) -> Self:
@@ -43,8 +44,14 @@ class Line(Settings):
 
     def checkpoint(self, condition: str) -> ModelRef | None:
         if condition == "base":
-            return None if self.base is None else ModelRef(self.base, self.base_revision)
-        return None if self.tuned is None else ModelRef(self.tuned, self.tuned_revision)
+            return (
+                None
+                if self.base is None
+                else ModelRef(self.base, self.base_revision, self.base_url)
+            )
+        return (
+            None if self.tuned is None else ModelRef(self.tuned, self.tuned_revision, self.base_url)
+        )
 
 
 def paper_lines() -> list[dict[str, str | None]]:

@@ -1,18 +1,26 @@
 """A number study's report, from its folder alone."""
 
-import json
-
 import pandas as pd
 
 from lmchoice.numbers import figures
 from lmchoice.numbers.analyses import Analyses
-from lmchoice.numbers.findings import basis, findings
+from lmchoice.numbers.findings import basis, findings, inexact
 from lmchoice.numbers.heuristics import MEASURES
 from lmchoice.numbers.results import LABELS, Results
 from lmchoice.numbers.study import INTEGERS
 from lmchoice.numbers.validation import FALSE_ALARMS, reply_table, validation_table
 from lmchoice.report.explorer import View, explorer
-from lmchoice.report.parts import Bullets, Caution, Explorer, Part, Report, Section, Table, Text
+from lmchoice.report.parts import (
+    Bullets,
+    Caution,
+    Explorer,
+    Part,
+    Report,
+    Section,
+    Table,
+    Text,
+    records,
+)
 from lmchoice.report.prose import counted
 from lmchoice.store.folder import RunFolder
 
@@ -35,12 +43,12 @@ def build_report(folder: RunFolder) -> Report:
         "validation": validation_table(results),
         "replies": reply_table(results, folder.records),
         "prompts": pd.DataFrame(results.cells, columns=[*LABELS, "prompt"]),
-        "models": pd.DataFrame(cell["source"] for cell in results.cells).drop_duplicates(),
+        "models": pd.DataFrame(results.sources).dropna(axis="columns", how="all"),
     }
     sentences = findings(analyses, tables["validation"])
     failures = results.contents["failures"]
     cautions = [f"Not run to the end: {cause}" for cause in failures.values()]
-    cautions += filter(None, [basis(analyses)])
+    cautions += filter(None, [basis(analyses), inexact(analyses)])
     sections = [
         Section("Findings", [*map(Caution, cautions), Bullets(sentences)]),
         Section("Distributions", [_explorer(results)]),
@@ -59,13 +67,10 @@ def build_report(folder: RunFolder) -> Report:
         "failures": failures,
         "rows": len(results.rows),
         "excluded": len(analyses.exclusions),
-        **{
-            name: json.loads(tables[name].to_json(orient="records", double_precision=15))
-            for name in _SUMMARISED
-        },
+        **{name: records(tables[name]) for name in _SUMMARISED},
     }
     subtitle = (
-        f"{counted(len(tables['models']), 'checkpoint')} · {len(results.rows):,} exact "
+        f"{counted(len(tables['models']), 'checkpoint')} · {len(results.rows):,} "
         "distributions · "
         f"{counted(len(results.decodings), 'decoding setting')}"
     ).capitalize()
@@ -98,11 +103,10 @@ def _explorer(results: Results) -> Explorer:
     ]
     number = {place: index for index, place in enumerate(places)}
     views = []
-    for place, cell, joint, flag in zip(places, cells, results.joints, flags, strict=True):
+    for place, found, flag in zip(places, results.found, flags, strict=True):
         twin = number.get((place[0], "base", *place[2:])) if place[1] != "base" else None
         beside = None if twin is None else (twin, "the base checkpoint")
-        options = results.options(cell["task"], cell["n"])
-        views.append(View(place, options, joint, cell["prompt"], list(flag), beside))
+        views.append(View(place, found, list(flag), beside))
     first = (places[0][0], "prefill", f"1 to {results.nearest_range(30)}", results.primary)
     start = number.get(first, 0), int(results.rows.setting[results.rows.is_prior].iloc[0])
     selectors = "model", "condition", "range", "wording"
@@ -241,7 +245,7 @@ def _exclusions(analyses: Analyses) -> list[Part]:
 def _provenance(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]:
     study = results.study
     texts = pd.DataFrame(
-        [each.model_dump() for each in (*study.wordings, *study.translations, *study.choices)],
+        [each.model_dump() for each in study.texts],
         columns=["name", "origin", "chat", "prefill", "base"],
     )
     versions = ", ".join(

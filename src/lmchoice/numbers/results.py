@@ -1,7 +1,7 @@
 """A finished number study, read from its folder into tables."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,11 @@ import pandas as pd
 
 from lmchoice.answers import metrics
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
+from lmchoice.answers.parser import MISSES
 from lmchoice.numbers.study import INTEGERS, NumberStudy
+from lmchoice.runner.reading import read_cell
 from lmchoice.store.folder import RunFolder
 
 LABELS = ["line", "model", "condition", "task", "wording", "n"]
@@ -24,20 +27,36 @@ class Results:
     study: NumberStudy
     contents: dict[str, Any]
     decodings: list[Decoding]
-    joints: list[Floats]  # for each cell, [settings, options]
-    tied: list[bool]  # for each row
+    found: list[list[Distribution]]  # for each cell, by setting
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Results":
         contents = folder.manifest.contents
-        joints, tied = [], []
-        for cell in contents["cells"]:
-            records = folder.records.get_many(cell["keys"])
-            joints.append(np.array([record["joint"] for record in records]))
-            tied += [record["tied"] for record in records]
         decodings = [Decoding(**each) for each in contents["decodings"]]
         study = NumberStudy.model_validate(contents["study"])
-        return cls(study, contents, decodings, joints, tied)
+        texts = {each.name: each for each in study.texts}
+        question = cache(lambda name, condition, n: study.question(texts[name], condition, n))
+        found = [
+            read_cell(
+                folder.records,
+                cell,
+                question(cell["wording"], cell["condition"], cell["n"]),
+                decodings,
+            )
+            for cell in contents["cells"]
+        ]
+        return cls(study, contents, decodings, found)
+
+    @cached_property
+    def joints(self) -> list[Floats]:
+        """For each cell, [settings, options]."""
+        return [np.array([d.joint for d in cell]) for cell in self.found]
+
+    @cached_property
+    def sources(self) -> list[dict[str, Any]]:
+        return [
+            asdict(each) for each in dict.fromkeys(d.source for cell in self.found for d in cell)
+        ]
 
     @cached_property
     def cells(self) -> list[dict[str, Any]]:
@@ -71,8 +90,20 @@ class Results:
             {"setting": place, "decoding": str(each), **each.to_dict()}
             for place, each in enumerate(self.decodings)
         ).astype({"top_p": float, "top_k": "Int64", "min_p": float})
-        settings["is_prior"] = [d.temperature == 1 and not d.filters for d in self.decodings]
-        rows = cells.merge(settings, how="cross").assign(kind="exact", tied=self.tied)
+        settings["is_prior"] = [d.is_prior for d in self.decodings]
+        each = [d for cell in self.found for d in cell]
+        rows = cells.merge(settings, how="cross").assign(
+            kind=[d.kind for d in each],
+            tied=[d.tied for d in each],
+            noise_tv=np.array([d.noise_tv for d in each], dtype=float),
+        )
+        rows["samples"] = pd.array(
+            [d.sample.size if d.sample else None for d in each], dtype="Int64"
+        )
+        for miss in MISSES:
+            rows[miss] = pd.array(
+                [d.sample.misses[miss] if d.sample else None for d in each], dtype="Int64"
+            )
 
         parts = [
             _summaries(joint, p, self.options(cell["task"], cell["n"]))
@@ -122,11 +153,18 @@ class Results:
             np.tile(np.array(self.options(cell["task"], cell["n"]), object), len(self.decodings))
             for cell in self.cells
         ]
-        return table.reset_index(drop=True).assign(
+        table = table.reset_index(drop=True).assign(
             option=pd.Categorical(np.concatenate(options)),
             joint=np.concatenate(self.joints, axis=None),
             probability=np.concatenate(self.probabilities, axis=None),
         )
+        if (self.rows.kind == "exact").all():
+            return table
+        ends = [
+            d.interval or np.full((2, len(d.options)), np.nan) for cell in self.found for d in cell
+        ]
+        lower, upper = np.concatenate(ends, axis=1)
+        return table.assign(lower=lower, upper=upper)
 
 
 def _summaries(joint: Floats, p: Floats, options: list[str]) -> dict[str, Any]:

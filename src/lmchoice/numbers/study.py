@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.question import MAX_OPTIONS, Prompt, Question, as_options
+from lmchoice.answers.replies import MAX_SAMPLES
 from lmchoice.numbers.lines import Line, paper_lines
 from lmchoice.runner.settings import (
     DecodingEntry,
@@ -75,6 +76,8 @@ class NumberStudy(Study):
     conditions: Annotated[tuple[Condition, ...], OneOrMore, Field(min_length=1), Distinct]
     ranges: Annotated[tuple[Range, ...], OneOrMore, Field(min_length=1), Distinct]
     decodings: Decodings
+    samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+    max_tokens: Annotated[int, Field(ge=1, le=1_000_000)] | None
     stop: StopRules
     system: str | None
     template_args: TemplateArgs
@@ -88,10 +91,9 @@ class NumberStudy(Study):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        texts: list[Wording | Choice] = [*self.wordings, *self.translations, *self.choices]
-        check_distinct([INTEGERS, *(each.name for each in texts)], "name")
+        check_distinct([INTEGERS, *(each.name for each in self.texts)], "name")
         check_distinct([line.name for line in self.models if line.name], "line name")
-        for each in texts:
+        for each in self.texts:
             for condition in self.conditions:
                 for key in ("chat", "prefill") if condition == "prefill" else (condition,):
                     if not (getattr(each, key) or "").strip():
@@ -107,6 +109,10 @@ class NumberStudy(Study):
                 "use fewer models, settings or large ranges in one run"
             )
         return self
+
+    @property
+    def texts(self) -> list[Wording | Choice]:
+        return [*self.wordings, *self.translations, *self.choices]
 
     @property
     def settings(self) -> tuple[Decoding, ...]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lmchoice.answers import metrics
+from lmchoice.answers import wording
+from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
 from lmchoice.report.parts import Explorer
 
@@ -15,9 +16,7 @@ class View:
     """One question's distributions."""
 
     at: tuple[str, ...]  # a value for each selector
-    options: Sequence[str]
-    joint: Floats  # [settings, options]
-    prompt: str
+    found: Sequence[Distribution]  # for each setting
     flags: Sequence[str]  # for each setting, a warning or ""
     beside: tuple[int, str] | None = None  # another view to draw as an outline, and its name
 
@@ -31,11 +30,11 @@ def explorer(
     packed = [
         {
             "at": view.at,
-            "options": option_sets.setdefault(tuple(view.options), len(option_sets)),
-            "prompt": view.prompt,
+            "options": option_sets.setdefault(view.found[0].options, len(option_sets)),
+            "prompt": view.found[0].prompt.text,
             "flags": [flags.setdefault(flag, len(flags)) for flag in view.flags],
             "beside": view.beside,
-            "rows": _rows(view.joint),
+            "rows": list(map(_row, view.found)),
         }
         for view in views
     ]
@@ -51,14 +50,13 @@ def explorer(
     )
 
 
-def _rows(joint: Floats) -> list[object]:
-    """Valid mass, TV, entropy deficit and probabilities: in millionths, for a small page."""
-    mass = joint.sum(-1)
-    p = joint / np.where(mass > 0, mass, 1)[:, None]
-    figures = metrics.total_variation(p).round(3), metrics.entropy_deficit(p).round(3)
-    columns = (
-        mass.tolist(),
-        *(each.tolist() for each in figures),
-        np.rint(p * 1e6).astype(int).tolist(),
-    )
-    return [[float(f"{m:.3g}"), *rest] if m else None for m, *rest in zip(*columns, strict=True)]
+def _row(d: Distribution) -> list[object]:
+    """A headline, then probabilities and any interval's ends."""
+    line = " · ".join(filter(None, [d.kind, wording.headline(d), wording.counts(d)]))
+    arrays = [] if d.probabilities is None else [d.probabilities, *(d.interval or ())]
+    return [line, *map(_millionths, arrays)]
+
+
+def _millionths(values: Floats) -> object:
+    """Whole numbers keep the page small."""
+    return np.rint(values * 1e6).astype(int).tolist()

@@ -1,11 +1,17 @@
 """What a report is made of. Every string is plain text, and the page escapes it."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table as plain data for a summary, with null where it has no value."""
+    return list(json.loads(frame.to_json(orient="records", double_precision=15)))
 
 
 @dataclass(frozen=True)

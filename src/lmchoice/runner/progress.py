@@ -32,7 +32,8 @@ class Progress:
             disable=not self._console.is_terminal,
         )
         self._task = TaskID(0)
-        self._total = self._done = self._seconds = self._logged = 0.0
+        self._total = self._done = self._seconds = self._logged = self._since = 0.0
+        self._label = ""
 
     def say(self, text: str) -> None:
         self._console.print(harmless(text), soft_wrap=True)
@@ -45,27 +46,30 @@ class Progress:
             yield
         finally:
             self._bar.remove_task(self._task)
+
+    @contextmanager
+    def part(self, label: str, work: float) -> Iterator[None]:
+        """Whatever of `work` is not done by the end, after a failure, is dropped from the total."""
+        self._label, goal = harmless(label), self._done + work
+        try:
+            yield
+        finally:
+            self._total -= goal - self._done
             if self._bar.live.is_started:
                 self._bar.stop()
 
-    @contextmanager
-    def step(self, label: str, work: float) -> Iterator[None]:
-        """Only steps are timed, so a download does not bend the estimate."""
-        self._bar.update(self._task, description=harmless(label))
+    def restart_clock(self) -> None:
+        """Call this after loading, so that a download does not bend the estimate."""
+        self._since = time.monotonic()
+        self._bar.update(self._task, description=self._label, total=self._total)
         self._bar.start()
-        start = time.monotonic()
-        yield
-        self._seconds += time.monotonic() - start
-        self._done += work
-        remaining = timedelta(seconds=round(self._seconds * (self._total / self._done - 1)))
-        self._bar.update(self._task, completed=self._done, left=f"{remaining} remaining")
-        if self._bar.disable and time.monotonic() - self._logged > _LOG_EVERY_SECONDS:
-            self._logged = time.monotonic()
-            self.say(f"{label}: {self._done / self._total:.0%} done, {remaining} remaining")
 
-    def drop(self, work: float) -> None:
-        """Forget work that will not be done, and clear the bar for what is printed next."""
-        self._total -= work
-        self._bar.update(self._task, total=self._total)
-        if self._bar.live.is_started:
-            self._bar.stop()
+    def advance(self, work: float) -> None:
+        now = time.monotonic()
+        self._seconds, self._since = self._seconds + now - self._since, now
+        self._done += work
+        remaining = timedelta(seconds=max(0, round(self._seconds * (self._total / self._done - 1))))
+        self._bar.update(self._task, completed=self._done, left=f"{remaining} remaining")
+        if self._bar.disable and now - self._logged > _LOG_EVERY_SECONDS:
+            self._logged = now
+            self.say(f"{self._label}: {self._done / self._total:.0%} done, {remaining} remaining")

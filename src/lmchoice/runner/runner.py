@@ -1,23 +1,21 @@
 """Computing a study's missing cells, one model at a time."""
 
-from __future__ import annotations
-
 import gc
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
 
+from lmchoice.answers.contract import Backend
+from lmchoice.answers.replies import Cost
+from lmchoice.backends.access import Access, service_of
 from lmchoice.backends.opening import open_model
-from lmchoice.errors import LmchoiceError, ModelError, StorageError
-from lmchoice.runner.cells import Batch, Cell, ModelRef, Outcome, prepare
+from lmchoice.errors import InputError, LmchoiceError, ModelError, StorageError
+from lmchoice.runner.batches import Batch, Preparation
+from lmchoice.runner.cells import Cell, ModelRef, Outcome
 from lmchoice.runner.progress import Progress
 from lmchoice.store.folder import RunFolder
 from lmchoice.store.records import key_of
-
-if TYPE_CHECKING:
-    from lmchoice.backends.huggingface.model import HuggingFaceModel
 
 _KEPT_OPEN = 4  # tokenizers held between planning and computing; more are opened again
 
@@ -26,10 +24,17 @@ _KEPT_OPEN = 4  # tokenizers held between planning and computing; more are opene
 class Machine:
     """How this machine runs a study. None of it can be set by a study file."""
 
-    device: str = "auto"
-    trust_remote_code: bool = False
+    access: Access = field(default_factory=Access)
     free_weights: bool = False
+    dry_run: bool = False
     quiet: bool = False
+
+
+class DryRunError(Exception):
+    """Ends a dry run where the work would begin."""
+
+    def __init__(self, costs: dict[str, Cost]) -> None:
+        self.costs = costs  # by served model
 
 
 @dataclass
@@ -38,89 +43,118 @@ class _Work:
 
     ref: ModelRef
     places: list[int] = field(default_factory=list)  # of its cells among all
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[Outcome | None] = field(default_factory=list)
     batches: list[Batch] = field(default_factory=list)
     parameters: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.parameters * sum(batch.tokens for batch in self.batches)
 
 
 class Runner:
     def __init__(self, folder: RunFolder, precision: str, machine: Machine) -> None:
         self.folder = folder
         self.failures: dict[str, str] = {}  # the cause, by model
-        self._precision = precision
-        self._machine = machine
-        self._opened: dict[ModelRef, HuggingFaceModel] = {}
+        self.machine = machine
         self.progress = Progress(machine.quiet)
+        self._precision = precision
+        self._opened: dict[ModelRef, Backend] = {}
 
     def run(self, cells: Sequence[Cell]) -> list[Outcome | None]:
         """Each cell's outcome, or None where its model failed. Other models go on."""
-        works: dict[ModelRef, _Work] = {}
-        for place, cell in enumerate(cells):
-            works.setdefault(cell.model, _Work(cell.model)).places.append(place)
-        # All are planned first, so that a gated model or an overlong prompt shows at once.
-        for work in works.values():
-            with self._isolating(work.ref):
-                self._plan(work, [cells[place] for place in work.places])
-
-        total = sum(
-            work.parameters * batch.tokens for work in works.values() for batch in work.batches
+        works = self._planned(cells)
+        if self.machine.dry_run:
+            raise DryRunError(self._costs(works))
+        self.machine.access.meter.check_unasked(
+            sum(c.requests for c in self._costs(works).values())
         )
-        with self.progress.tracking(total):
-            for work in works.values():
-                with self._isolating(work.ref):
+        with self.progress.tracking(sum(work.size for work in works)):
+            for work in works:
+                with self._isolating(work.ref), self.progress.part(work.ref.name, work.size):
                     self._compute(work)
 
         outcomes: list[Outcome | None] = [None] * len(cells)
-        for work in works.values():
+        for work in works:
+            whole = work.ref.name not in self.failures
             for place, outcome in zip(work.places, work.outcomes, strict=False):
-                if not work.batches or all(key in self.folder.records for key in outcome.keys):
+                if outcome and (
+                    whole or all(key in self.folder.records for key in outcome.records)
+                ):
                     outcomes[place] = outcome
         if not any(outcomes):
-            raise ModelError("no model could be run:\n" + "\n".join(self.failures.values()))
+            kept = "\nWhat has arrived is kept, and the same command resumes." * any(
+                w.batches for w in works
+            )
+            raise ModelError("no model could be run:\n" + "\n".join(self.failures.values()) + kept)
         return outcomes
 
-    def open(self, ref: ModelRef) -> HuggingFaceModel:
+    def check(self, cells: Sequence[Cell]) -> dict[str, Cost]:
+        """Plan cells without computing them: what cannot work fails now. Gives their cost."""
+        return self._costs(self._planned(cells))
+
+    def open(self, ref: ModelRef) -> Backend:
         """The model without its weights."""
         if (model := self._opened.get(ref)) is None:
-            model = open_model(
-                ref.name,
-                revision=ref.revision,
-                device=self._machine.device,
-                precision=self._precision,
-                trust_remote_code=self._machine.trust_remote_code,
-            )
+            access = replace(self.machine.access, revision=ref.revision, file_url=ref.base_url)
+            if service_of(ref.name):
+                access = replace(access, device="auto")
+            else:
+                access = replace(access, precision=self._precision, base_url=None)
+            model = open_model(ref.name, access)
             # Free memory varies, and a resumed run must not change precision with it.
-            if (key := _precision_key(model)) in self.folder.records:
-                model.resume_in(self.folder.records[key])
+            if (key := _precision_key(model)) and key in self.folder.records:
+                model.resume_in(self.folder.records[key])  # type: ignore[attr-defined]
             if len(self._opened) < _KEPT_OPEN:
                 self._opened[ref] = model
         return model
 
-    def _plan(self, work: _Work, cells: list[Cell]) -> None:
-        model = self.open(work.ref)
-        work.outcomes, work.batches = prepare(model, cells, self.folder.records)
-        work.parameters = model.parameters if work.batches else 0
+    def _planned(self, cells: Sequence[Cell]) -> list[_Work]:
+        """All models are planned first, so that a gated one or an overlong prompt shows at once."""
+        works: dict[ModelRef, _Work] = {}
+        for place, cell in enumerate(cells):
+            works.setdefault(cell.model, _Work(cell.model)).places.append(place)
+        services = {service_of(ref.name) for ref in works} - {None}
+        if self.machine.access.base_url and len(services) != 1:
+            raise InputError(
+                "--base-url suits a study with one kind of served model; otherwise give each its "
+                "address in the study file or the environment"
+            )
+        for work in (work for work in works.values() if work.ref.name not in self.failures):
+            with self._isolating(work.ref):
+                model = self.open(work.ref)
+                prepared = Preparation(model, [cells[p] for p in work.places], self.folder.records)
+                work.outcomes, work.batches = prepared.outcomes, prepared.batches
+                work.parameters = model.parameters if work.batches else 0
+        return list(works.values())
+
+    def _costs(self, works: list[_Work]) -> dict[str, Cost]:
+        costs: dict[str, Cost] = {}
+        for work in (work for work in works if service_of(work.ref.name) and work.outcomes):
+            name = work.ref.name
+            costs[name] = sum((batch.cost for batch in work.batches), costs.get(name, Cost()))
+        return costs
 
     def _compute(self, work: _Work) -> None:
         if not work.batches:
             return
-        model = self.open(work.ref)
-        scratch = self.folder.path / ".weights"
-        remaining = sum(batch.tokens for batch in work.batches)
+        model, scratch = self.open(work.ref), self.folder.path / ".weights"
         try:
-            if model.source != work.outcomes[0].source:
-                raise ModelError(f"{model.name} or its precision changed during the run: run again")
-            self.progress.say(f"{model.name}: loading in {model.source.precision}")
-            model.load(download_to=scratch if self._machine.free_weights else None)
-            chosen = (
-                {_precision_key(model): model.source.precision} if self._precision == "auto" else {}
-            )
+            if any(outcome and outcome.source != model.source for outcome in work.outcomes):
+                raise ModelError(
+                    f"{work.ref.name} or its precision changed during the run: run again"
+                )
+            chosen = {}
+            if key := _precision_key(model):
+                self.progress.say(f"{work.ref.name}: loading in {model.source.precision}")
+                chosen = {key: model.source.precision} if self._precision == "auto" else {}
+            model.load(scratch if self.machine.free_weights else None)
+            self.progress.restart_clock()
             for batch in work.batches:
-                with self.progress.step(model.name, work.parameters * batch.tokens):
-                    self.folder.records.put(batch.compute(model) | chosen)
-                remaining -= batch.tokens
+                for share, records in batch.compute(model):
+                    self.folder.records.put(records | chosen)
+                    self.progress.advance(share * work.parameters * batch.tokens)
         finally:
-            self.progress.drop(work.parameters * remaining)
             model.unload()
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -138,5 +172,7 @@ class Runner:
             gc.collect()  # the traceback held the weights until now
 
 
-def _precision_key(model: HuggingFaceModel) -> str:
-    return key_of("precision", [model.checkpoint.revision, model.device.type])
+def _precision_key(model: Backend) -> str | None:
+    """Only a local model has a precision to choose."""
+    identity = getattr(model, "identity", None)
+    return None if identity is None else key_of("precision", identity)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.question import as_stop, template_value
+from lmchoice.backends.served.endpoint import check_url
 from lmchoice.runner.studyfile import Settings
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -61,6 +62,7 @@ Distinct = AfterValidator(_distinct)
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(_beside_the_file)]
+BaseUrl = Annotated[str, AfterValidator(check_url)]
 StopRules = Annotated[tuple[str, ...], OneOrMore, AfterValidator(as_stop)]
 TemplateArgs = Annotated[dict[str, Any], BeforeValidator(_typed)]
 

@@ -51,14 +51,14 @@ def open_folder(path: Path, *, create: str | None = None) -> Iterator[RunFolder]
     """Lock and open a run folder. `create` is the kind of run that it is to hold, or begin."""
     with ExitStack() as stack:
         with _explaining(path):
-            if not (path / _MANIFEST).exists():
+            if not is_run_folder(path):
                 _check_can_begin(path, create)
                 path.mkdir(parents=True, exist_ok=True)
             try:
                 stack.enter_context(FileLock(path / ".lock", timeout=0))
             except Timeout:
                 raise StorageError(f"another process is using the run folder {path}") from None
-            if create and not (path / _MANIFEST).exists():
+            if create and not is_run_folder(path):
                 write_json(path / _MANIFEST, asdict(Manifest(create)))
             manifest = _read_manifest(path / _MANIFEST)
         if create and manifest.kind != create:
@@ -67,6 +67,10 @@ def open_folder(path: Path, *, create: str | None = None) -> Iterator[RunFolder]
             )
         records = stack.enter_context(closing(Records(path / "records.sqlite")))
         yield RunFolder(path, manifest, records)
+
+
+def is_run_folder(path: Path) -> bool:
+    return (path / _MANIFEST).exists()
 
 
 def software(packages: Iterable[str]) -> dict[str, str]:

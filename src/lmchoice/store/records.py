@@ -24,6 +24,10 @@ class Records:
         self._path = path
         with self._explaining():
             self._database = sqlite3.connect(path)
+            # A commit is then one append, with no wait for the disk: safe against a killed process,
+            # while a power cut can lose the last few. Exclusive, so that network drives work too.
+            for pragma in "locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = NORMAL":
+                self._database.execute(f"PRAGMA {pragma}")
             self._database.execute(
                 "CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, value TEXT NOT NULL)"
             )

@@ -1,15 +1,20 @@
-"""Replies from transformers' own `generate`, which shares no arithmetic with the exact method."""
+"""Replies from transformers' own `generate` and warpers, independent of the exact method."""
 
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
-from transformers import GenerationConfig, LogitsProcessorList
+from torch import Tensor
+from transformers import GenerationConfig
 
 from lmchoice.answers.contract import Tokens
 from lmchoice.answers.decoding import STEPS, Decoding
 from lmchoice.backends.huggingface.passes import Budget, forward, size_in_bytes
+from lmchoice.errors import ModelError
 
 _WARPERS = {
     "temperature": "TemperatureLogitsWarper",
@@ -17,60 +22,130 @@ _WARPERS = {
     "top_p": "TopPLogitsWarper",
     "min_p": "MinPLogitsWarper",
 }
+_WORTH_SHARING = (
+    8  # replies to one prompt, from which copying its cache beats padding it among others
+)
 
 
-def generate(
-    network: Any,
-    prompt: Tokens,
-    decoding: Decoding,
-    length: int,
-    count: int,
-    ends: frozenset[int],
-    budget: Budget,
-    *,
-    share_prompt: bool,
-) -> list[Tokens]:
-    """`count` replies of at most `length` tokens. One that ends keeps its end token.
+@dataclass(frozen=True)
+class Job:
+    prompt: Tokens
+    decoding: Decoding
+    length: int
+    seed: int
 
-    With `share_prompt` the prompt is read once, and its cache is copied for each reply.
-    """
-    settings = GenerationConfig(
-        do_sample=not decoding.greedy,
-        top_k=None if decoding.greedy else 0,  # left unset, it means 50
-        max_new_tokens=length,
-        eos_token_id=sorted(ends) or None,
-        pad_token_id=min(ends, default=0),
-        use_cache=share_prompt,
-    )
-    cache, size = None, max(1, budget.tokens // (len(prompt) + length))
-    if share_prompt and count > 1 and len(prompt) > 1:
-        cache = forward(network, [list(prompt[:-1])], keep=1, use_cache=True).cache
-        each = size_in_bytes(cache) * (len(prompt) + length) // len(prompt) + 1
-        size = max(1, min(budget.rows, 2 * budget.cache_bytes // each))
 
-    replies: list[Tokens] = []
-    while rows := min(size, count - len(replies)):
-        ids = torch.tensor([prompt] * rows, device=network.device)
+@dataclass(frozen=True)
+class Generator:
+    network: Any
+    ends: frozenset[int]
+    budget: Budget
+    cached: bool  # its cache is known to work, and to survive copying
+    pads: bool  # it is known to ignore padding
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[list[tuple[int, Tokens]]]:
+        """Batches of (a job's place, its reply). A reply that ends keeps its end token."""
+        alike: dict[tuple[Tokens, int], list[int]] = {}
+        for place, job in enumerate(jobs):
+            alike.setdefault((job.prompt, job.length), []).append(place)
+        mixed: dict[int, list[int]] = {}
+        for (prompt, length), places in alike.items():
+            if self.pads and len(places) < _WORTH_SHARING:
+                mixed.setdefault(length, []).extend(places)
+            elif self.cached and len(places) > 1 and len(prompt) > 1:
+                cache = forward(self.network, [list(prompt[:-1])], keep=1, use_cache=True).cache
+                yield from self._batches(jobs, places, size_in_bytes(cache) / len(prompt), cache)
+            else:
+                yield from self._batches(
+                    jobs, places, 2 * self.budget.cache_bytes / self.budget.tokens
+                )
+        for places in mixed.values():
+            cache = (
+                forward(self.network, [[0]], keep=1, use_cache=True).cache
+                if len(places) > 1
+                else None
+            )
+            longest_first = sorted(places, key=lambda place: -len(jobs[place].prompt))
+            yield from self._batches(jobs, longest_first, size_in_bytes(cache))
+
+    def _batches(
+        self, jobs: Sequence[Job], places: list[int], token_bytes: float, cache: Any = None
+    ) -> Iterator[list[tuple[int, Tokens]]]:
+        start = 0
+        while start < len(places):
+            first = jobs[places[start]]
+            fitting = (
+                2 * self.budget.cache_bytes / (token_bytes * (len(first.prompt) + first.length) + 1)
+            )
+            if cache is None:  # each prompt is read in full, so activations count too
+                fitting = min(fitting, 16 * self.budget.tokens / len(first.prompt))
+            batch = places[start : start + max(1, min(self.budget.rows, int(fitting)))]
+            yield list(
+                zip(batch, self._generate([jobs[place] for place in batch], cache), strict=True)
+            )
+            start += len(batch)
+
+    def _generate(self, jobs: list[Job], cache: Any) -> list[Tokens]:
+        width, pad, device = len(jobs[0].prompt), min(self.ends, default=0), self.network.device
+        ids = torch.tensor(
+            [(pad,) * (width - len(job.prompt)) + job.prompt for job in jobs], device=device
+        )
+        real = torch.tensor([len(job.prompt) for job in jobs], device=device)
         begun = {} if cache is None else {"cache": deepcopy(cache)}
         for copy in begun.values():
-            copy.reorder_cache(torch.zeros_like(ids[:, 0]))
-        output = network.generate(
+            copy.reorder_cache(torch.zeros_like(real))
+        settings = GenerationConfig(
+            max_new_tokens=jobs[0].length,
+            eos_token_id=sorted(self.ends) or None,
+            pad_token_id=pad,
+            use_cache=self.cached,
+        )
+        output = self.network.generate(
             ids,
             generation_config=settings,
-            logits_processor=_warpers(decoding),
-            attention_mask=torch.ones_like(ids),
+            attention_mask=(torch.arange(width, 0, -1, device=device) <= real[:, None]).long(),
+            logits_processor=transformers.LogitsProcessorList([_Draw(jobs, width)]),
             **begun,
         )
-        replies += (_through_first_end(row, ends) for row in output[:, len(prompt) :].tolist())
-    return replies
+        return [self._through_first_end(row) for row in output[:, width:].tolist()]
+
+    def _through_first_end(self, tokens: list[int]) -> Tokens:
+        last = next(
+            (place for place, token in enumerate(tokens) if token in self.ends), len(tokens)
+        )
+        return tuple(tokens[: last + 1])
 
 
-def _warpers(decoding: Decoding) -> LogitsProcessorList:
-    values = {} if decoding.greedy else {"temperature": decoding.temperature, **decoding.filters}
-    steps = (step for step in STEPS[decoding.stack] if step in values)
-    return LogitsProcessorList(getattr(transformers, _WARPERS[s])(values[s]) for s in steps)
+class _Draw:
+    """Samples each row from its own seed and setting, so that a reply does not depend on its batch.
 
+    It leaves only the drawn token possible, for greedy search to take.
+    """
 
-def _through_first_end(tokens: list[int], ends: frozenset[int]) -> Tokens:
-    last = next((place for place, token in enumerate(tokens) if token in ends), len(tokens))
-    return tuple(tokens[: last + 1])
+    def __init__(self, jobs: list[Job], width: int) -> None:
+        self._width = width
+        self._uniforms = torch.tensor(
+            np.array([np.random.default_rng(j.seed).random(j.length) for j in jobs])
+        )
+        self._rows: dict[Decoding, list[int]] = {}
+        for row, job in enumerate(jobs):
+            self._rows.setdefault(job.decoding, []).append(row)
+
+    def __call__(self, ids: Tensor, logits: Tensor) -> Tensor:
+        if not logits.amax(-1).isfinite().all():
+            raise ModelError("the model gave NaN or infinite logits while generating: try float32")
+        drawn = logits.argmax(-1)
+        for decoding, rows in self._rows.items():
+            if not decoding.greedy:
+                scores, values = (
+                    logits[rows],
+                    {"temperature": decoding.temperature, **decoding.filters},
+                )
+                for step in (step for step in STEPS[decoding.stack] if step in values):
+                    scores = getattr(transformers, _WARPERS[step])(values[step])(None, scores)
+                scores = scores.cpu() if scores.is_mps else scores  # which has no float64
+                running = scores.softmax(-1).cumsum(-1, dtype=torch.float64)
+                goal = self._uniforms[rows, ids.shape[1] - self._width, None].to(running.device)
+                found = torch.searchsorted(running, goal * running[:, -1:], right=True)
+                drawn[rows] = found[:, 0].to(drawn.device)
+        return torch.full_like(logits, -torch.inf).scatter_(1, drawn[:, None], 0.0)

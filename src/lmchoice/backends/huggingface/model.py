@@ -1,23 +1,29 @@
 """A Hugging Face model as the exact method sees it."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from lmchoice.answers.contract import Rendered, Source, Tokens
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.plan import check_fits
 from lmchoice.answers.question import Prompt
+from lmchoice.answers.replies import Reply, Request
 from lmchoice.answers.tree import TokenTree
-from lmchoice.backends.huggingface import generation, hardware, selection
-from lmchoice.backends.huggingface.chat import ChatTemplate
+from lmchoice.backends.access import Access
+from lmchoice.backends.huggingface import hardware, selection
 from lmchoice.backends.huggingface.checkpoint import Checkpoint, first_line, quiet
+from lmchoice.backends.huggingface.codec import Codec, chat_template
+from lmchoice.backends.huggingface.generation import Generator, Job
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
-from lmchoice.backends.huggingface.vocabulary import Vocabulary
+from lmchoice.backends.huggingface.tree_pass import tree_pass
+from lmchoice.backends.vocabulary import Vocabulary
 from lmchoice.errors import InputError, ModelError
 
 _CONTEXT_FIELDS = ("max_position_embeddings", "max_seq_len", "context_length", "seq_length")
@@ -28,26 +34,28 @@ _TRIAL_TEXT = "Some words that make up a short and quite plain trial, by Jove."
 class HuggingFaceModel:
     """Opening reads the config and tokenizer. The weights wait for `load` or the first pass."""
 
-    def __init__(
-        self, name: str, revision: str | None, device: str, precision: str, trust_remote_code: bool
-    ) -> None:
-        if precision not in ("auto", *hardware.PRECISIONS):
+    meter = None
+
+    def __init__(self, name: str, access: Access) -> None:
+        if access.precision not in ("auto", *hardware.PRECISIONS):
             raise InputError(
-                f"precision must be auto, {', '.join(hardware.PRECISIONS)}; got {precision!r}"
+                f"precision must be auto, {', '.join(hardware.PRECISIONS)}; got "
+                f"{access.precision!r}"
             )
         self.name = name
-        self.device = hardware.choose_device(device)
-        self._precision = precision
+        self.device = hardware.choose_device(access.device)
+        self._precision = access.precision
         self._resumed: str | None = None
         self._download_to: Path | None = None
-        self.checkpoint = Checkpoint(name, revision, trust_remote_code)
+        self.checkpoint = Checkpoint(name, access.revision, access.trust_remote_code)
         self.tokenizer = self.checkpoint.read_tokenizer()
-        self._chat = ChatTemplate(self.tokenizer) if self.tokenizer.chat_template else None
+        self.codec = Codec(self.tokenizer)
+        self._chat = chat_template(self.tokenizer)
 
         config = self.checkpoint.config.get_text_config()
         limits = (getattr(config, field, None) for field in _CONTEXT_FIELDS)
         self.context: int = next((n for n in limits if n and n > 0), _CONTEXT_IF_UNSTATED)
-        self.vocabulary = Vocabulary(self.tokenizer, config.vocab_size, self._end_tokens())
+        self.vocabulary = Vocabulary(self.codec, config.vocab_size, self._end_tokens())
         self.budget = Budget.for_device(self.device, config.vocab_size)
 
     def __repr__(self) -> str:
@@ -64,6 +72,11 @@ class HuggingFaceModel:
             precision = self._resumed or self._fitting(("float32", "bfloat16"))
         revision = self.checkpoint.revision
         return Source(self.name, "transformers", revision, precision, self.device.type)
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What, apart from precision, decides its results."""
+        return self.checkpoint.revision, self.device.type
 
     def resume_in(self, precision: str) -> None:
         """Let `auto` mean what it meant before. Call this before `source` is read."""
@@ -82,16 +95,15 @@ class HuggingFaceModel:
     @cached_property
     def tree_logits(self) -> Pass:
         """The fastest pass that is right for this network."""
-        tokens = list(dict.fromkeys(self.vocabulary.encode([_TRIAL_TEXT])[0]))
+        tokens = list(dict.fromkeys(self.codec.encode_plain([_TRIAL_TEXT])[0]))
         network = self.network
         with self.running():
             return selection.choose_pass(network, self.name, [*tokens, *range(7)])
 
-    def load(self, download_to: Path | None = None) -> "HuggingFaceModel":
+    def load(self, download_to: Path | None = None) -> None:
         """Weights that the shared cache lacks go to `download_to`, if given, and not into it."""
         self._download_to = download_to
         _ = self.tree_logits
-        return self
 
     def unload(self) -> None:
         """Free the weights. They are read again if they are needed."""
@@ -117,7 +129,7 @@ class HuggingFaceModel:
         # Added after the template, which might trim it. A template writes its own BOS.
         text += prompt.prefill
         raw = prompt.raw or self._chat is None
-        tokens = self.vocabulary.encode([text], add_special=raw)[0]
+        tokens = self.codec.encode_prompt(text, add_special=raw)
         if not tokens or max(tokens) >= self.vocabulary.size:
             raise InputError(
                 f"the prompt does not cut into tokens that {self.name} has weights for"
@@ -126,12 +138,15 @@ class HuggingFaceModel:
             text, tokens, raw, (*notes, *self._control_token_notes(prompt, tokens, raw))
         )
 
-    def logits(self, tree: TokenTree) -> Iterator[Block]:
+    def logits(self, tree: TokenTree, stops: frozenset[int]) -> Iterator[Block]:
         run = self.tree_logits
         if max(tree.depths) >= selection.longest_cacheable(self.network):
             run = plain_pass
         with self.running():
             yield from run(self.network, tree, self.budget)
+
+    def exact_for(self, decoding: Decoding) -> bool:
+        return True
 
     def generate(
         self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
@@ -139,21 +154,38 @@ class HuggingFaceModel:
         length = min(length, self.context + 1 - len(prompt))  # the last token is never read
         if length < 1:
             return [()] * count
-        ends = self.vocabulary.end_tokens
-        cached = self.tree_logits is not plain_pass
-        devices = [] if self.device.type == "cpu" else [self.device.index or 0]
-        with self.running(), torch.random.fork_rng(devices, device_type=self.device.type):
-            torch.manual_seed(seed)
-            return generation.generate(
-                self.network,
-                prompt,
-                decoding,
-                length,
-                count,
-                ends,
-                self.budget,
-                share_prompt=cached,
-            )
+        seeds = np.random.default_rng(seed).integers(2**63, size=count).tolist()
+        batches = self._generating([Job(prompt, decoding, length, each) for each in seeds])
+        return [tokens for batch in batches for _, tokens in batch]
+
+    def preview(self, request: Request) -> Rendered:
+        rendered = self.render(request.prompt)
+        check_fits(
+            self.context + 1,
+            len(rendered.tokens) + request.max_tokens,
+            "with its reply, the prompt",
+        )
+        return rendered
+
+    def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
+        prompts = {repr(each.prompt): each.prompt for each in requests}
+        tokens = {name: self.render(prompt).tokens for name, prompt in prompts.items()}
+        jobs = [Job(tokens[repr(r.prompt)], r.decoding, r.max_tokens, r.own_seed) for r in requests]
+        for batch in self._generating(jobs):
+            yield [(place, self._as_reply(written)) for place, written in batch]
+
+    def _as_reply(self, tokens: Tokens) -> Reply:
+        if tokens[-1] in self.vocabulary.end_tokens:
+            return Reply(self.vocabulary.decode(tokens[:-1]))
+        return Reply(self.vocabulary.decode(tokens), "length")
+
+    def _generating(self, jobs: list[Job]) -> Iterator[list[tuple[int, Tokens]]]:
+        run, ends = self.tree_logits, self.vocabulary.end_tokens
+        generator = Generator(
+            self.network, ends, self.budget, run is not plain_pass, run is tree_pass
+        )
+        with self.running():
+            yield from generator.run(jobs)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -17,12 +17,12 @@ function add(parent, tag, attributes = {}, text = "") {
 
 const percent = (millionths) => `${Number((millionths / 1e4).toPrecision(3))}%`;
 
-function drawBars(svg, options, values, outline) {
+function drawBars(svg, options, values, outline, [lower, upper = []]) {
   const long = options.some((option) => option.length > 5);
   const [left, right, top, floor] = [56, 900, 10, 270];
   svg.setAttribute("viewBox", `0 0 ${right + 10} ${floor + (long ? 85 : 28)}`);
   const uniform = 1e6 / options.length;
-  const highest = [...values, ...outline].reduce((a, b) => Math.max(a, b), uniform) * 1.05;
+  const highest = [...values, ...outline, ...upper].reduce((a, b) => Math.max(a, b), uniform) * 1.05;
   const step = (right - left) / options.length;
   const y = (value) => floor - ((floor - top) * value) / highest;
   const rule = (value, style) => add(svg, "line", { x1: left, x2: right, y1: y(value), y2: y(value), ...style });
@@ -39,6 +39,9 @@ function drawBars(svg, options, values, outline) {
     const x = left + step * i;
     const box = { x: x + step * 0.1, y: y(values[i]), width: Math.max(step * 0.8, 1), height: floor - y(values[i]) };
     add(add(svg, "rect", { ...box, fill: "#d55e00" }), "title", {}, `${option}: ${percent(values[i])}`);
+    if (lower && (values[i] || options.length <= 120)) {
+      add(svg, "line", { x1: x + step / 2, x2: x + step / 2, y1: y(lower[i]), y2: y(upper[i]), stroke: "#1c2128", opacity: 0.6 });
+    }
     if ((i + 1) % every === 0) {
       const place = `translate(${x + step / 2} ${floor + 16})${long ? " rotate(-45)" : ""}`;
       add(svg, "text", { transform: place, "text-anchor": long ? "end" : "middle", ...label }, option.slice(0, 18));
@@ -57,6 +60,7 @@ function explore(root) {
     .reverse();
   selectors.reverse();
   data.settings.forEach((name, i) => settings.add(new Option(name, i, false, i === data.start[1])));
+  settings.parentElement.hidden = data.settings.length === 1 && !data.settings[0];
   const result = add(root, "div", { "aria-live": "polite" });
 
   // Each selector offers only what exists under the choices to its left.
@@ -73,20 +77,19 @@ function explore(root) {
     const flag = data.flags[view.flags[settings.value]];
     result.replaceChildren();
     if (flag) add(result, "p", { class: "caution" }, flag);
-    if (row) {
-      const [mass, tv, deficit, values] = row;
-      const options = data.optionSets[view.options];
-      const mode = options[values.reduce((best, value, i) => (value > values[best] ? i : best), 0)];
-      const line = `valid mass ${mass} · TV ${tv.toFixed(3)} · entropy deficit ${deficit.toFixed(3)} nats · mode ${mode}`;
-      add(result, "p", { class: "caption" }, line);
+    const [line, values, ...ends] = row;
+    add(result, "p", { class: "caption" }, line);
+    if (values) {
       const other = view.beside && data.views[view.beside[0]];
-      const outline = other && !other.flags[settings.value] && other.rows[settings.value];
-      drawBars(add(result, "svg", { role: "img", "aria-label": line }), options, values, outline ? outline[3] : []);
-      add(result, "p", { class: "aside" }, `The dashed line is uniform.${outline ? ` The blue line is ${view.beside[1]}.` : ""}`);
-    } else {
-      add(result, "p", { class: "caption" }, "valid mass 0: no option can be reached");
+      const outline = (other && !other.flags[settings.value] && other.rows[settings.value][1]) || [];
+      const svg = add(result, "svg", { role: "img", "aria-label": line });
+      drawBars(svg, data.optionSets[view.options], values, outline, ends);
+      const key = ["The dashed line is uniform."];
+      if (outline.length) key.push(`The blue line is ${view.beside[1]}.`);
+      if (ends.length) key.push("Whiskers are 95% intervals for a sample, and otherwise bounds.");
+      add(result, "p", { class: "aside" }, key.join(" "));
     }
-    add(result, "pre", {}, view.prompt);
+    if (view.prompt) add(result, "pre", {}, view.prompt);
   }
   controls.addEventListener("change", () => show(selectors.map((select) => select.value)));
   show(data.views[data.start[0]].at);

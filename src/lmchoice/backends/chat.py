@@ -1,10 +1,9 @@
 """A prompt's text, through the model's own chat template."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Any
 
 from lmchoice.answers.question import Prompt
 from lmchoice.errors import InputError
@@ -20,13 +19,18 @@ _RESERVED = {
 _MARK = "LMCHOICEMARK"  # a text that no template alters, to find where content lands
 
 
+# Renders turns, opening the reply if asked to, with the template's arguments.
+Apply = Callable[[list[dict[str, str]], bool, Mapping[str, object]], str]
+
+
 class ChatTemplate:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        text = tokenizer.get_chat_template()
-        blocks = re.findall(r"\{[{%].*?[%}]\}", text, flags=re.DOTALL)
+    """`frozen` says that `apply` uses the source as `with_frozen_clock` gives it."""
+
+    def __init__(self, source: str, apply: Apply, *, frozen: bool = False) -> None:
+        blocks = re.findall(r"\{[{%].*?[%}]\}", source, flags=re.DOTALL)
         self._names = set(re.findall(r"\w+", " ".join(blocks))) - _RESERVED
-        self._text = _frozen_clock() + text if "strftime_now" in text else text
+        self._render = apply
+        self._frozen = frozen
 
     def render(self, prompt: Prompt) -> tuple[str, list[str]]:
         """The text up to where the reply begins, and notes on it."""
@@ -40,7 +44,9 @@ class ChatTemplate:
             )
 
         notes = []
-        if "strftime_now" in self._names and self._text_has_date(text, prompt):
+        if "strftime_now" in self._names and not self._frozen:
+            notes.append("The server's chat template may put today's date in the prompt.")
+        elif "strftime_now" in self._names and self._text_has_date(text, prompt):
             notes.append(f"The chat template's date is fixed at {TEMPLATE_DATE:%Y-%m-%d}.")
         thinking = any(prompt.template_args.get(name) for name in _THINKING_SWITCHES)
         if (opened := _OPEN_THOUGHT.search(text)) and f"</{opened[1]}>" not in prompt.prefill:
@@ -67,15 +73,7 @@ class ChatTemplate:
     ) -> str:
         switches = dict.fromkeys(self._names.intersection(_THINKING_SWITCHES), False)
         try:
-            return str(
-                self._tokenizer.apply_chat_template(
-                    messages,
-                    chat_template=self._text,
-                    add_generation_prompt=reply,
-                    tokenize=False,
-                    **{**switches, **arguments},
-                )
-            )
+            return self._render(messages, reply, {**switches, **arguments})
         except Exception as error:  # a template is a program, and can raise anything
             raise InputError(f"this model's chat template refused the prompt: {error}") from error
 
@@ -105,9 +103,11 @@ def _turns(system: str | None, user: str) -> list[dict[str, str]]:
     return [*first, {"role": "user", "content": user}]
 
 
-def _frozen_clock() -> str:
-    """A Jinja macro that shadows transformers' clock, so that a prompt is the same every day."""
+def with_frozen_clock(source: str) -> str:
+    """Shadow transformers' clock with a macro, so that a prompt is the same every day."""
+    if "strftime_now" not in source:
+        return source
     codes = {f"%{code}": f"{TEMPLATE_DATE:%{code}}" for code in "aAbBcdDeFHIjmMpSTxXyYzZ"}
     codes |= {"%-d": str(TEMPLATE_DATE.day), "%-m": str(TEMPLATE_DATE.month)}
     filters = "".join(f" | replace({code!r}, {text!r})" for code, text in codes.items())
-    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n" + source

@@ -1,0 +1,50 @@
+"""A distribution from replies."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lmchoice.answers.bounds import bounds
+from lmchoice.answers.contract import Rendered, Source
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.events import stop_texts
+from lmchoice.answers.parser import Parser
+from lmchoice.answers.question import Question
+from lmchoice.answers.replies import Reply
+from lmchoice.answers.sample import Sample, intervals
+
+
+def parser_for(question: Question) -> Parser:
+    """A free reply is read whole, past its line breaks, so that a second candidate is seen."""
+    rules = (r for r in question.stop if r != "newline" or question.prompt.forces_position)
+    return Parser(question.options, [text for rule in rules for text in stop_texts(rule)])
+
+
+def from_replies(
+    question: Question,
+    decoding: Decoding,
+    source: Source,
+    prompt: Rendered,
+    replies: Sequence[Reply],
+    *,
+    may_bound: bool,
+) -> Distribution:
+    """Sampled, unless `may_bound` and the replies' top-k lists say more than their counts do."""
+    tallied = Counter((reply.text, reply.finish) for reply in replies)
+    sample = Sample.count(parser_for(question), len(question.options), tallied)
+    served = ", ".join(sorted({reply.served for reply in replies} - {""}))
+    source = replace(source, revision=source.revision or served)
+    if ", " in served:
+        prompt = replace(prompt, notes=(*prompt.notes, f"More than one model answered: {served}."))
+    joint = sample.counts / sample.size
+    sampled = Distribution(question, joint, decoding, "sampled", source, prompt, sample=sample)
+
+    if may_bound and decoding.is_prior and (found := bounds(question, replies)):
+        lower, upper = found
+        least, most = intervals(sample.counts, sample.size)
+        # Bounds count only bare answers. If many replies dress theirs up, counting says more.
+        consistent = (least <= upper).all() and (lower <= most).all()
+        if consistent and lower.any() and (upper - lower).sum() < (most - least).sum() / 2:
+            return replace(sampled, joint=lower, kind="bounded", ceiling=upper, sample=None)
+    return sampled

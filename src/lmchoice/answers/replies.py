@@ -1,0 +1,140 @@
+"""Replies: what is asked for, and what comes back."""
+
+import hashlib
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.question import Prompt, Question
+from lmchoice.errors import InputError
+
+DEFAULT_SAMPLES = 100
+MAX_SAMPLES = 1_000_000
+UNASKED_REQUESTS = 10_000  # the most that one job may plan unless its user names a cap
+
+Finish = Literal["stop", "length", "refusal"]
+# A token's bytes, as Latin-1 so that JSON can hold any; and its log-probability.
+Choice = tuple[str, float]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One reply wanted. Replicates of a request differ only in their random numbers."""
+
+    prompt: Prompt
+    decoding: Decoding
+    max_tokens: int
+    seed: int = 0
+    replicate: int = 0
+    with_lists: bool = False  # ask for the most probable tokens at each step, if they can be had
+
+    @property
+    def own_seed(self) -> int:
+        """31 bits, as servers want. A shared seed would tie different rows' noise together."""
+        named = repr((self.prompt, self.decoding, self.seed, self.replicate))
+        return int.from_bytes(hashlib.sha256(named.encode()).digest()[:4]) >> 1
+
+
+@dataclass(frozen=True)
+class Step:
+    taken: Choice
+    listed: tuple[Choice, ...]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """As it arrived. `text` is what follows any prefill, and `served` the model that answered."""
+
+    text: str
+    finish: Finish = "stop"
+    served: str = ""
+    steps: tuple[Step, ...] = ()
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Reply":
+        steps = (Step(tuple(s["taken"]), tuple(map(tuple, s["listed"]))) for s in data["steps"])
+        return cls(data["text"], data["finish"], data["served"], tuple(steps))
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """With `samples` None, replies are taken only where nothing better can be had."""
+
+    samples: int | None = None
+    seed: int = 0
+    max_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        limits = {"samples": (1, MAX_SAMPLES), "seed": (0, 2**63), "max_tokens": (1, 1_000_000)}
+        for name, (low, high) in limits.items():
+            value = getattr(self, name)
+            if value is not None and not (
+                isinstance(value, Integral) and low <= int(value) <= high
+            ):
+                raise InputError(f"{name} must be from {low} to {high:,}, got {value!r}")
+
+    def requests(
+        self, question: Question, decoding: Decoding, count: int = DEFAULT_SAMPLES
+    ) -> list[Request]:
+        """`count` is how many to take if `samples` does not say."""
+        # A token holds at least a byte. A free reply gets room for a sentence around its answer.
+        longest = max(len(option.encode()) for option in question.options)
+        length = self.max_tokens or longest + (12 if question.prompt.forces_position else 64)
+        # Servers list probabilities from before their filters, so only the prior can use them.
+        with_lists = self.samples is None and decoding.is_prior
+        return [
+            Request(question.prompt, decoding, length, self.seed, replicate, with_lists)
+            for replicate in range(self.samples or count)
+        ]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What some work will ask of a server. Input tokens are an estimate."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    max_output_tokens: int = 0
+
+    @classmethod
+    def of(cls, requests: list[Request]) -> "Cost":
+        def size(prompt: Prompt) -> int:  # four bytes a token, and the chat template's own
+            return len((prompt.text + (prompt.system or "") + prompt.prefill).encode()) // 4 + 12
+
+        inputs = sum(size(request.prompt) for request in requests)
+        return cls(len(requests), inputs, sum(request.max_tokens for request in requests))
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"{self.requests:,} requests, about {self.input_tokens:,} input tokens, "
+            f"at most {self.max_output_tokens:,} output tokens"
+        )
+
+
+@dataclass
+class Meter:
+    """Counts requests for generation or embedding, retries included, against a cap."""
+
+    cap: int | None = None
+    sent: int = 0
+
+    def __post_init__(self) -> None:
+        if self.cap is not None and self.cap < 0:
+            raise InputError(f"the cap on requests must be 0 or more, got {self.cap}")
+
+    @property
+    def exhausted(self) -> bool:
+        return self.cap is not None and self.sent >= self.cap
+
+    def check_unasked(self, planned: int) -> None:
+        if self.cap is None and planned > UNASKED_REQUESTS:
+            raise InputError(
+                f"this would send {planned:,} requests. --dry-run gives its size; "
+                "to go on, allow it with --max-requests"
+            )

@@ -1,0 +1,81 @@
+"""Counts of replies, and what sampling leaves uncertain."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmchoice.answers.metrics import Floats
+from lmchoice.answers.parser import MISSES, Miss, Parser
+from lmchoice.answers.replies import Finish
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Every reply is counted once: under an option, or under one of `misses`."""
+
+    counts: NDArray[np.int64]
+    misses: dict[Miss, int]
+    replies: list[tuple[str, int, int | Miss]]  # raw text, how often, its reading; commonest first
+
+    @classmethod
+    def count(
+        cls, parser: Parser, options: int, replies: Mapping[tuple[str, Finish], int]
+    ) -> "Sample":
+        counts, misses = np.zeros(options, dtype=np.int64), dict.fromkeys(MISSES, 0)
+        read = [
+            (text, times, parser.read(text, finish)) for (text, finish), times in replies.items()
+        ]
+        for _, times, reading in read:
+            if isinstance(reading, int):
+                counts[reading] += times
+            else:
+                misses[reading] += times
+        return cls(counts, misses, sorted(read, key=lambda each: (-each[1], each[0])))
+
+    @property
+    def size(self) -> int:
+        return int(self.counts.sum()) + sum(self.misses.values())
+
+    def to_dict(self, options: Sequence[str]) -> dict[str, Any]:
+        replies = [
+            {
+                "text": text,
+                "count": times,
+                "option": options[read] if isinstance(read, int) else None,
+            }
+            for text, times, read in self.replies
+        ]
+        counted: dict[str, Any] = {"samples": self.size, "counts": self.counts.tolist()}
+        return (
+            counted
+            | {str(name): count for name, count in self.misses.items()}
+            | {"replies": replies}
+        )
+
+
+def intervals(counts: NDArray[np.int64], total: int) -> tuple[Floats, Floats]:
+    """Clopper and Pearson's 95% interval for each share, which never covers less than it says."""
+    from scipy.special import betaincinv
+
+    distinct, which = np.unique(counts, return_inverse=True)
+    lower = np.where(
+        distinct > 0, betaincinv(np.maximum(distinct, 1), total - distinct + 1, 0.025), 0
+    )
+    upper = np.where(
+        distinct < total, betaincinv(distinct + 1, np.maximum(total - distinct, 1), 0.975), 1
+    )
+    return lower[which], upper[which]
+
+
+def noise_tv(shares: Floats, count: int) -> float:
+    """The mean TV between `shares` and the frequencies in `count` draws from them."""
+    from scipy.special import gammaln, xlog1py, xlogy
+
+    # De Moivre's closed form for a binomial's mean absolute deviation.
+    p = shares[shares < 1]
+    k = np.floor(count * p) + 1
+    ways = gammaln(count + 1) - gammaln(k + 1) - gammaln(count - k + 1)
+    return float((k * (1 - p) * np.exp(ways + xlogy(k, p) + xlog1py(count - k, -p))).sum() / count)

@@ -1,0 +1,59 @@
+"""A transformers tokenizer, as the vocabulary and the chat template need it."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lmchoice.answers.contract import Tokens
+from lmchoice.backends.chat import ChatTemplate, with_frozen_clock
+
+
+class Codec:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._lock = threading.Lock()  # encoding options are state in the tokenizer
+        self.size = 1 + max([len(tokenizer) - 1, *tokenizer.added_tokens_decoder])
+        self.special = frozenset(tokenizer.all_special_ids)
+
+    def encode_prompt(self, text: str, *, add_special: bool) -> Tokens:
+        return self._encode([text], add_special, as_plain_text=False)[0]
+
+    def encode_plain(self, texts: Sequence[str]) -> list[Tokens]:
+        return self._encode(texts, add_special=False, as_plain_text=True)
+
+    def decode_all(self, sequences: list[list[int]]) -> list[str]:
+        if self._tokenizer.is_fast:  # one call into Rust, not one a sequence
+            core = self._tokenizer.backend_tokenizer
+            return list(core.decode_batch(sequences, skip_special_tokens=False))
+        return list(self._tokenizer.batch_decode(sequences, clean_up_tokenization_spaces=False))
+
+    def _encode(self, texts: Sequence[str], add_special: bool, as_plain_text: bool) -> list[Tokens]:
+        with self._lock:
+            encoded = self._tokenizer(
+                list(texts),
+                add_special_tokens=add_special,
+                split_special_tokens=as_plain_text,
+                return_attention_mask=False,
+                verbose=False,
+            )
+        return list(map(tuple, encoded["input_ids"]))
+
+
+def chat_template(tokenizer: Any) -> ChatTemplate | None:
+    if not tokenizer.chat_template:
+        return None
+    source = tokenizer.get_chat_template()
+    frozen = with_frozen_clock(source)
+
+    def apply(turns: list[dict[str, str]], reply: bool, arguments: Mapping[str, object]) -> str:
+        return str(
+            tokenizer.apply_chat_template(
+                turns,
+                chat_template=frozen,
+                add_generation_prompt=reply,
+                tokenize=False,
+                **arguments,
+            )
+        )
+
+    return ChatTemplate(source, apply, frozen=True)

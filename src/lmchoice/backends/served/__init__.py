@@ -1,0 +1,1 @@
+"""Models behind a server: hosted services, and servers that users run themselves."""

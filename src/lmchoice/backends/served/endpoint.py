@@ -1,0 +1,91 @@
+"""Where requests go, and whether the user's key goes with them."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from lmchoice.backends.access import Access
+from lmchoice.errors import InputError
+
+_HARMLESS_HEADERS = {
+    "host",
+    "accept",
+    "accept-encoding",
+    "connection",
+    "user-agent",
+    "anthropic-version",
+    "x-stainless-raw-response",
+}
+
+
+@dataclass(frozen=True)
+class Home:
+    """A service's usual address, and the environment variables that it reads."""
+
+    url: str
+    url_variable: str
+    key_variable: str
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    trusted: bool  # the user chose this host, by a flag, the environment or the service's name
+    key_variable: str
+    key: str = field(repr=False)
+
+    @classmethod
+    def resolve(cls, home: Home, access: Access) -> "Endpoint":
+        own = check_url(access.base_url or os.environ.get(home.url_variable) or home.url)
+        url = check_url(access.file_url) if access.file_url and not access.base_url else own
+        trusted = urlsplit(url)[:2] == urlsplit(own)[:2]
+        key = os.environ.get(home.key_variable, "").strip() if trusted else ""
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{home.key_variable} holds characters that no key has")
+        return cls(url, trusted, home.key_variable, key)
+
+    def http_options(self, timeout: float) -> dict[str, Any]:
+        """For any SDK's HTTP client. A redirect could carry a key to another host."""
+        return {
+            "timeout": timeout,
+            "follow_redirects": False,
+            "event_hooks": {"request": [self._guard]},
+        }
+
+    def _guard(self, request: Any) -> None:
+        """SDKs add credentials and custom headers from the environment by themselves."""
+        for name in list(request.headers) if not self.trusted else ():
+            if name not in _HARMLESS_HEADERS and not name.startswith("content-"):
+                del request.headers[name]
+
+    def scrub(self, text: str) -> str:
+        """Servers quote keys, whole or masked, in their errors."""
+        text = text.replace(self.key, "[key]") if len(self.key) >= 4 else text
+        return re.sub(r"\bsk-[\w*.-]+", "[key]", text)
+
+    @property
+    def key_advice(self) -> str:
+        if self.trusted:
+            return f"check {self.key_variable}"
+        return (
+            f"{self.key_variable} is not sent to a host that only a study file names; "
+            "to send it, give the same address with --base-url"
+        )
+
+
+def check_url(url: str) -> str:
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if usable and (parts.username or parts.password or parts.query or parts.fragment):
+        raise InputError(
+            "a base URL is recorded with results, so it may hold no password or query: "
+            "put the key in the environment"
+        )
+    if not usable:
+        raise InputError("a base URL must look like http://localhost:8000/v1")
+    return parts.geturl().rstrip("/")

@@ -1,0 +1,187 @@
+"""llama.cpp's server, which takes token ids and lists its whole vocabulary, so it is exact."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmchoice.answers.contract import Rendered, Source, Tokens
+from lmchoice.answers.decoding import STEPS, Decoding
+from lmchoice.answers.plan import check_fits
+from lmchoice.answers.question import Prompt
+from lmchoice.answers.replies import Reply, Request
+from lmchoice.backends.chat import ChatTemplate
+from lmchoice.backends.served.endpoint import Home
+from lmchoice.backends.served.service import RefusedError
+from lmchoice.backends.served.token_server import TokenServer
+from lmchoice.backends.vocabulary import Vocabulary
+from lmchoice.errors import ServiceError
+
+
+class Model(TokenServer):
+    home = Home("http://127.0.0.1:8080", "LLAMACPP_BASE_URL", "LLAMA_API_KEY")
+    honours = frozenset({"top_p", "top_k", "min_p", "prefill", "raw", "template_args"})
+
+    @cached_property
+    def _properties(self) -> dict[str, Any]:
+        try:
+            [listed] = self.ask_about("/v1/models")["data"]
+            found = self.ask_about("/props")
+            return {
+                **found,
+                **listed["meta"],
+                **found["default_generation_settings"],
+                "id": listed["id"],
+            }
+        except (KeyError, TypeError, ValueError) as error:
+            raise ServiceError(f"{self.root_url} is not a llama.cpp server of one model") from error
+
+    @cached_property
+    def source(self) -> Source:
+        """The server gives no hash of its weights. If the file is here, its date stands in."""
+        found = self._properties
+        file = Path(found["model_path"])
+        revision = f"{found['id']} ({file.name}, {found['size']} bytes"
+        revision += f", saved {file.stat().st_mtime:.0f})" if file.is_file() else ")"
+        return Source(self.name, "llamacpp", revision, "GGUF", "server", self.endpoint.url)
+
+    @property
+    def context(self) -> int:
+        return int(self._properties["n_ctx"]) - 1  # it needs room for the token that it writes
+
+    def exact_for(self, decoding: Decoding) -> bool:
+        """With speculative decoding the server reports false probabilities."""
+        return not self._speculates
+
+    @cached_property
+    def _speculates(self) -> bool:
+        try:
+            return any(slot.get("speculative") for slot in self.ask_about("/slots"))
+        except RefusedError:  # the operator has turned that page off
+            return str(self._properties["params"].get("speculative.types", "none")) != "none"
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        # Asked to ignore the end of text, the server names every token that ends it.
+        body = {"prompt": [0], "n_predict": 1, "ignore_eos": True}
+        banned = self.ask_about("/completion", body)["generation_settings"]["logit_bias"]
+        ends = {each["token"] for each in banned}
+        listed = self.ask_about("/completion", self._listing((0,), ends))
+        pieces = {each["id"]: bytes(each["bytes"]) for each in self._entries(listed)}
+        return Vocabulary(_Codec(self, pieces), len(pieces), ends)
+
+    def render(self, prompt: Prompt) -> Rendered:
+        text, notes = (prompt.text, []) if prompt.raw else self._chat.render(prompt)
+        text += prompt.prefill
+        tokens = tuple(
+            self.ask_about("/tokenize", {"content": text, "add_special": True})["tokens"]
+        )
+        if self.served_name.lower() not in self.source.revision.lower():
+            notes.append(f"The server runs {self._properties['id']}, whatever name is asked for.")
+        return Rendered(text, tokens, prompt.raw, tuple(notes))
+
+    @cached_property
+    def _chat(self) -> ChatTemplate:
+        def apply(turns: list[dict[str, str]], reply: bool, arguments: Mapping[str, object]) -> str:
+            body = {"messages": turns, "chat_template_kwargs": dict(arguments)}
+            return str(self.ask_about("/apply-template", body)["prompt"])
+
+        return ChatTemplate(self._properties["chat_template"], apply)
+
+    def preview(self, request: Request) -> Rendered:
+        rendered = self._rendered(request.prompt)
+        check_fits(
+            self.context, len(rendered.tokens) + request.max_tokens, "with its reply, the prompt"
+        )
+        return rendered
+
+    def _rendered(self, prompt: Prompt) -> Rendered:
+        if repr(prompt) not in self._previewed:
+            self._previewed[repr(prompt)] = self.render(prompt)
+        return self._previewed[repr(prompt)]
+
+    @cached_property
+    def _previewed(self) -> dict[str, Rendered]:
+        return {}
+
+    def _reply(self, request: Request, lists: int) -> Reply:
+        tokens = self._rendered(request.prompt).tokens
+        answer = self._complete(tokens, request.decoding, request.max_tokens, request.own_seed)
+        return Reply(
+            answer["content"],
+            "length" if answer["stop_type"] == "limit" else "stop",
+            answer["model"],
+        )
+
+    def _continuation(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Tokens:
+        return tuple(self._complete(prompt, decoding, length, seed)["tokens"])
+
+    def _complete(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Any:
+        body = {
+            "prompt": prompt,
+            "n_predict": length,
+            "seed": seed,
+            "return_tokens": True,
+            # Only the samplers named here run, in this order.
+            "samplers": STEPS[decoding.stack],
+            "temperature": decoding.temperature,
+            "top_k": decoding.top_k or 0,
+            "top_p": decoding.top_p or 1.0,
+            "min_p": decoding.min_p or 0.0,
+            "dynatemp_range": 0.0,
+            "mirostat": 0,
+            "ignore_eos": False,
+            "response_fields": ["content", "tokens", "stop_type", "model"],
+        }
+        return self.call(f"{self.root_url}/completion", body)
+
+    def _next_token(self, tokens: Tokens, needed: list[int]) -> NDArray[np.float32]:
+        body = self._listing(tokens, self.vocabulary.end_tokens)
+        entries = self._entries(self.call(f"{self.root_url}/completion", body))
+        row = np.empty(len(entries), dtype=np.float32)
+        row[[each["id"] for each in entries]] = [each["logprob"] for each in entries]
+        return np.where(row < -1e30, np.float32("-inf"), row)  # how the server writes zero
+
+    def _listing(self, tokens: Tokens, ends: set[int] | frozenset[int]) -> dict[str, Any]:
+        # The list is of raw probabilities, so the bias does not reach it. It is there because the
+        # server sends no list if the token that it draws is part of a character.
+        return {
+            "prompt": tokens,
+            "n_predict": 1,
+            "n_probs": self._properties["n_vocab"],
+            "post_sampling_probs": False,
+            "ignore_eos": False,
+            "logit_bias": [[token, 1000] for token in sorted(ends)[:1]],
+            "samplers": ["top_k"],
+            "top_k": 1,
+            "response_fields": ["completion_probabilities"],
+        }
+
+    def _entries(self, answer: Any) -> list[dict[str, Any]]:
+        entries = list(answer["completion_probabilities"][0]["top_logprobs"])
+        if len(entries) != self._properties["n_vocab"]:
+            raise ServiceError(f"{self.root_url} listed only {len(entries):,} of its tokens")
+        return entries
+
+
+class _Codec:
+    def __init__(self, server: Model, pieces: dict[int, bytes]) -> None:
+        self._server, self._pieces = server, pieces
+        self.size = len(pieces)
+        self.special = frozenset(token for token, piece in pieces.items() if not piece)
+
+    def encode_plain(self, texts: Sequence[str]) -> list[Tokens]:
+        def cut(text: str) -> Tokens:
+            body = {"content": text, "add_special": False, "parse_special": False}
+            return tuple(self._server.call(f"{self._server.root_url}/tokenize", body)["tokens"])
+
+        return self._server.all(cut, texts, metered=False)
+
+    def decode_all(self, sequences: list[list[int]]) -> list[str]:
+        return [
+            b"".join(map(self._pieces.__getitem__, each)).decode(errors="replace")
+            for each in sequences
+        ]

@@ -1,0 +1,73 @@
+"""Ollama's native API. Its OpenAI-compatible one cannot turn top-k off."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import ollama
+
+from lmchoice.answers.replies import Reply, Request
+from lmchoice.backends.served.endpoint import Home
+from lmchoice.backends.served.service import Service, messages, steps
+
+_SMALLEST_CONTEXT = 2048  # of Ollama's defaults
+
+
+class Model(Service):
+    home = Home("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY")
+    honours = frozenset({"top_p", "top_k", "min_p", "raw"})
+
+    @cached_property
+    def client(self) -> Any:
+        url = self.endpoint.url.removesuffix("/v1")
+        return ollama.Client(url, **self.endpoint.http_options(self.access.timeout))
+
+    def _reply(self, request: Request, lists: int) -> Reply:
+        prompt = request.prompt
+        common = {
+            "model": self.served_name,
+            "options": _options(request),
+            "think": False,
+            "logprobs": bool(lists),
+            "top_logprobs": lists or None,
+        }
+        if prompt.raw:
+            answer = self.client.generate(prompt=prompt.text + prompt.prefill, raw=True, **common)
+        else:
+            answer = self.client.chat(messages=messages(prompt), **common)
+        if not answer.done:
+            raise ValueError("the reply is not finished")
+        text = (answer.response if prompt.raw else answer.message.content) or ""
+        entries = [entry.model_dump() for entry in answer.logprobs or ()]
+        return Reply(
+            text,
+            "length" if answer.done_reason == "length" else "stop",
+            answer.model,
+            steps(entries),
+        )
+
+    def _embed(self, texts: Sequence[str]) -> list[list[float]]:
+        answer = self.client.embed(model=self.served_name, input=texts, truncate=False)
+        return [list(vector) for vector in answer.embeddings]
+
+
+def _options(request: Request) -> dict[str, float]:
+    prompt, decoding = request.prompt, request.decoding
+    options = {
+        "temperature": decoding.temperature,
+        "top_k": decoding.top_k or 0,
+        "top_p": decoding.top_p or 1.0,
+        "min_p": decoding.min_p or 0.0,
+        "repeat_penalty": 1.0,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+        "num_predict": request.max_tokens,
+        "seed": request.own_seed,
+    }
+    # Ollama silently cuts a prompt that passes its context. A token holds at least a byte.
+    most = (
+        len((prompt.text + (prompt.system or "") + prompt.prefill).encode())
+        + request.max_tokens
+        + 256
+    )
+    return options | ({"num_ctx": 2 ** most.bit_length()} if most > _SMALLEST_CONTEXT else {})

@@ -1,0 +1,203 @@
+"""What all served backends share: checking settings, sending, and telling errors apart."""
+
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from lmchoice.answers.contract import Rendered, Source
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.question import Prompt
+from lmchoice.answers.replies import Choice, Meter, Reply, Request, Step
+from lmchoice.backends.access import Access
+from lmchoice.backends.served.dispatch import Dispatch, TransientError
+from lmchoice.backends.served.endpoint import Endpoint, Home
+from lmchoice.errors import InputError, LmchoiceError, ServiceError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+LISTED = 20  # the most that services list at each step
+_STEPS_KEPT = 16  # lists are bulky, and only a reply's beginning can be a bare answer
+_NO_MONEY = re.compile(
+    r"insufficient_quota|exceeded your current quota|credit balance|billing_|spend(ing)? limit",
+    re.I,
+)
+
+
+class RefusedError(ServiceError):
+    """The server understood the request and will not serve it."""
+
+
+class Service(ABC):
+    home: ClassVar[Home]
+    honours: ClassVar[frozenset[str]]  # of: top_p, top_k, min_p, prefill, raw, template_args
+    highest_temperature: ClassVar[float] = float("inf")
+    parameters = 10**8  # unknown; this only weighs its work in a progress bar
+
+    def __init__(self, name: str, access: Access) -> None:
+        self.name = name
+        self.backend, _, self.served_name = name.partition(":")
+        self.access = access
+        self.meter: Meter | None = access.meter
+        self.endpoint = Endpoint.resolve(self.home, access)
+        self._lists = LISTED
+
+    def __repr__(self) -> str:
+        return f"<lmchoice model {self.name} at {self.endpoint.url}>"
+
+    @abstractmethod
+    def _reply(self, request: Request, lists: int) -> Reply:
+        """One try, with `lists` alternatives at each step."""
+
+    def _embed(self, texts: Sequence[str]) -> list[list[float]]:
+        raise ServiceError(f"{self.backend} has no embeddings")
+
+    @property
+    def source(self) -> Source:
+        """The revision is filled in from the replies, which name the model that gave them."""
+        return Source(self.name, self.backend, "", "unknown", "server", self.endpoint.url)
+
+    def require_key(self) -> None:
+        """A vendor's own host always wants one; a server elsewhere may not."""
+        if (
+            self.endpoint.url == self.home.url
+            and self.home.url.startswith("https")
+            and not self.endpoint.key
+        ):
+            raise ServiceError(f"{self.name} needs a key: set {self.home.key_variable}")
+
+    def exact_for(self, decoding: Decoding) -> bool:
+        return False
+
+    def load(self, download_to: Path | None = None) -> None:  # noqa: B027
+        """The server holds the weights."""
+
+    def unload(self) -> None:  # noqa: B027
+        """The server holds the weights."""
+
+    def preview(self, request: Request) -> Rendered:
+        prompt, decoding = request.prompt, request.decoding
+        asked = {} if decoding.greedy else decoding.filters
+        parts = {
+            "prefill": prompt.prefill,
+            "raw": prompt.raw,
+            "template_args": prompt.template_args,
+        }
+        for name in (*asked, *(name for name, value in parts.items() if value)):
+            if name not in self.honours and not (name == "prefill" and prompt.raw):
+                raise InputError(
+                    f"{self.name} cannot honour {name.replace('_', '-')}: leave it out "
+                    "(in a study, through `decodings` and `conditions`)"
+                )
+        if decoding.temperature > self.highest_temperature:
+            raise InputError(
+                f"{self.name} takes temperatures up to {self.highest_temperature:g}, "
+                f"not {decoding.temperature:g}"
+            )
+        lines = [f"[{each['role']}] {each['content']}" for each in messages(prompt)]
+        text = prompt.text + prompt.prefill if prompt.raw else "\n".join(lines)
+        return Rendered(text, (), prompt.raw, self._order_notes(decoding))
+
+    def _order_notes(self, decoding: Decoding) -> tuple[str, ...]:
+        if len(decoding.filters) + (decoding.temperature != 1) < 2 or decoding.greedy:
+            return ()
+        if decoding.stack != "transformers":
+            raise InputError(f"{self.name} cannot be made to filter in {decoding.stack} order")
+        return (f"{self.backend} applies temperature and filters in an order of its own.",)
+
+    def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
+        return self.each(self._reply_with_lists, requests)
+
+    def embeddings(
+        self, batches: Sequence[Sequence[str]]
+    ) -> Iterator[list[tuple[int, list[list[float]]]]]:
+        return self.each(self._embed, batches)
+
+    def each(
+        self, send: Callable[[Job], Result], jobs: Sequence[Job], *, metered: bool = True
+    ) -> Iterator[list[tuple[int, Result]]]:
+        """Results as they arrive, by their job's place."""
+
+        def attempt(job: Job) -> Result:
+            try:
+                return send(job)
+            except (LmchoiceError, TransientError):
+                raise
+            except Exception as error:
+                raise self._classify(error) from None  # the original may quote the key
+
+        meter = self.access.meter if metered else Meter()
+        return iter(Dispatch(attempt, jobs, self.access.concurrency, meter))
+
+    def all(
+        self, send: Callable[[Job], Result], jobs: Sequence[Job], *, metered: bool = True
+    ) -> list[Result]:
+        found = dict(pair for results in self.each(send, jobs, metered=metered) for pair in results)
+        return [found[place] for place in range(len(jobs))]
+
+    def _reply_with_lists(self, request: Request) -> Reply:
+        lists = self._lists if request.with_lists else 0
+        try:
+            return self._reply(request, lists)
+        except Exception as error:
+            if (
+                lists
+                and getattr(error, "status_code", 0) in (400, 403, 422)
+                and "logprob" in str(error).lower()
+            ):
+                self._lists = 5 if lists > 5 else 0  # lists are a bonus; no setting is dropped
+                raise TransientError("log-probabilities were refused") from None
+            raise
+
+    def _classify(self, error: Exception) -> Exception:
+        status = getattr(error, "status_code", None)
+        said = self.endpoint.scrub(" ".join(str(error).split()))[:400]
+        where = f"{self.name} at {self.endpoint.url}"
+        if not isinstance(status, int) or status < 300:  # no answer, or one that cannot be read
+            return TransientError(f"{where} gave no usable answer: {type(error).__name__}: {said}")
+        if status == 401:
+            return ServiceError(f"{where} refused the key; {self.endpoint.key_advice}")
+        if status == 402 or _NO_MONEY.search(f"{said} {getattr(error, 'body', '')}"):
+            return ServiceError(f"{where} says that the quota or credit is used up: {said}")
+        if status in (408, 409, 429) or (status >= 500 and status != 501):
+            wait = _retry_after(getattr(getattr(error, "response", None), "headers", {}))
+            limited = status in (429, 529)
+            return TransientError(
+                f"{where} answered {status}: {said}", rate_limited=limited, retry_after=wait
+            )
+        return RefusedError(f"{where} refused the request ({status}): {said}")
+
+
+def messages(prompt: Prompt) -> list[dict[str, str]]:
+    turns = ("system", prompt.system), ("user", prompt.text), ("assistant", prompt.prefill)
+    return [{"role": role, "content": text} for role, text in turns if text]
+
+
+def steps(entries: Sequence[Mapping[str, Any]] | None) -> tuple[Step, ...]:
+    """From the per-token entries that OpenAI, and those who follow it, send."""
+
+    def choice(entry: Mapping[str, Any]) -> Choice:
+        data = entry["token"].encode() if entry.get("bytes") is None else bytes(entry["bytes"])
+        value = entry["logprob"]
+        return data.decode("latin-1"), float(
+            value
+        ) if value is not None and value > -9999 else -9999.0
+
+    return tuple(
+        Step(choice(entry), tuple(map(choice, entry.get("top_logprobs") or ())))
+        for entry in (entries or ())[:_STEPS_KEPT]
+    )
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value = headers.get("retry-after", "0")
+    try:
+        if re.fullmatch(r"[0-9.]+", value):
+            return float(value)
+        return parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return 0.0

@@ -1,0 +1,56 @@
+"""What servers that take token ids share: a request for each node of a tree, or each reply."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lmchoice.answers.contract import Tokens
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.tree import TokenTree
+from lmchoice.backends.served.openai import OpenAIProtocol
+
+_ROWS = 32  # of logits held at a time
+
+
+class TokenServer(OpenAIProtocol):
+    @property
+    def root_url(self) -> str:
+        return self.endpoint.url.removesuffix("/v1")
+
+    @property
+    def api_url(self) -> str:
+        return f"{self.root_url}/v1"
+
+    @abstractmethod
+    def _next_token(self, tokens: Tokens, needed: list[int]) -> NDArray[np.float32]:
+        """Log-probabilities over the vocabulary after `tokens`, right at least for `needed`."""
+
+    @abstractmethod
+    def _continuation(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Tokens:
+        """One sampled reply, with its end token if it ended."""
+
+    def ask_about(self, path: str, body: object = None) -> Any:
+        """A request that generates nothing, so that it counts against no cap."""
+        return self.all(lambda _: self.call(self.root_url + path, body), [None], metered=False)[0]
+
+    def logits(
+        self, tree: TokenTree, stops: frozenset[int]
+    ) -> Iterator[tuple[list[int], torch.Tensor]]:
+        def row(node: int) -> NDArray[np.float32]:
+            children = {tree.tokens[child] for child in tree.children(node)}
+            return self._next_token(tree.sequence(node), sorted(children | stops))
+
+        wanted = [node for node in range(len(tree)) if tree.wanted[node]]
+        for start in range(0, len(wanted), _ROWS):
+            nodes = wanted[start : start + _ROWS]
+            yield nodes, torch.from_numpy(np.stack(self.all(row, nodes)))
+
+    def generate(
+        self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
+    ) -> list[Tokens]:
+        seeds = np.random.default_rng(seed).integers(2**31, size=count).tolist()
+        return self.all(lambda each: self._continuation(prompt, decoding, length, each), seeds)

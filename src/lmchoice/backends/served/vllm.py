@@ -1,0 +1,165 @@
+"""vLLM's server. It takes token ids but lists no vocabulary, so the tokenizer is read here."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lmchoice.answers.contract import Rendered, Source, Tokens
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.listing import fill_out
+from lmchoice.answers.question import Prompt
+from lmchoice.answers.replies import Reply, Request
+from lmchoice.backends.access import Access
+from lmchoice.backends.huggingface.model import HuggingFaceModel
+from lmchoice.backends.served.endpoint import Home
+from lmchoice.backends.served.service import RefusedError
+from lmchoice.backends.served.token_server import TokenServer
+from lmchoice.backends.vocabulary import Vocabulary
+from lmchoice.errors import InputError, ModelError, ServiceError
+
+_NAMED_AT_ONCE = 128  # vLLM's limit on `logprob_token_ids`
+_TRIAL_TEXT = "Seventy-three: 73, -1.5 and 猫.\n"
+
+
+class Model(TokenServer):
+    home = Home("http://127.0.0.1:8000", "VLLM_BASE_URL", "VLLM_API_KEY")
+    honours = frozenset({"top_p", "top_k", "min_p", "prefill", "raw", "template_args"})
+
+    @cached_property
+    def _card(self) -> dict[str, Any]:
+        cards = {each["id"]: each for each in self.ask_about("/v1/models")["data"]}
+        if self.served_name not in cards:
+            raise ServiceError(f"{self.root_url} serves {', '.join(cards)}, not {self.served_name}")
+        return dict(cards[self.served_name])
+
+    @cached_property
+    def source(self) -> Source:
+        root = str(self._card.get("root") or self.served_name)
+        return Source(self.name, "vllm", root, "unknown", "server", self.endpoint.url)
+
+    @property
+    def context(self) -> int:
+        return int(self._card.get("max_model_len") or self._text.context) - 1
+
+    @cached_property
+    def _local(self) -> HuggingFaceModel | None:
+        """The served checkpoint without its weights, if it can be had and cuts text alike."""
+        try:
+            access = Access(device="cpu", trust_remote_code=self.access.trust_remote_code)
+            local = HuggingFaceModel(self.source.revision, access)
+            body = {"model": self.served_name, "prompt": _TRIAL_TEXT, "add_special_tokens": False}
+            theirs = self.ask_about("/tokenize", body)["tokens"]
+        except ModelError:
+            return None
+        return local if local.codec.encode_plain([_TRIAL_TEXT]) == [tuple(theirs)] else None
+
+    @property
+    def _text(self) -> HuggingFaceModel:
+        if self._local is None:
+            raise ModelError(f"the tokenizer of {self.source.revision} cannot be read here")
+        return self._local
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._text.vocabulary
+
+    def render(self, prompt: Prompt) -> Rendered:
+        return self._text.render(prompt)
+
+    def exact_for(self, decoding: Decoding) -> bool:
+        """Filters and temperatures need the whole vocabulary; the prior needs only named tokens."""
+        return self._local is not None and (
+            self._lists_all or (decoding.is_prior and self._lists_named)
+        )
+
+    @cached_property
+    def _lists_all(self) -> bool:
+        size = self.vocabulary.size
+        return len(self._try_listing({"logprobs": size})) == size
+
+    @cached_property
+    def _lists_named(self) -> bool:
+        """An older server ignores the field, so see whether the tokens come back."""
+        named = list(range(10, 13))
+        return self._try_listing({"logprobs": 1, "logprob_token_ids": named}).keys() >= set(named)
+
+    def _try_listing(self, how: dict[str, Any]) -> dict[int, float]:
+        try:
+            return self.all(lambda _: self._listing((0,), how), [None], metered=False)[0]
+        except RefusedError:
+            return {}
+
+    def _next_token(self, tokens: Tokens, needed: list[int]) -> NDArray[np.float32]:
+        size = self.vocabulary.size
+        if self._lists_all:
+            listed, needed = self._listing(tokens, {"logprobs": size}), list(range(size))
+        else:
+            listed = {}
+            for start in range(0, len(needed), _NAMED_AT_ONCE):
+                named = needed[start : start + _NAMED_AT_ONCE]
+                listed |= self._listing(tokens, {"logprobs": 1, "logprob_token_ids": named})
+        if not listed.keys() >= set(needed):
+            raise ServiceError(f"{self.root_url} left out log-probabilities that were asked for")
+        return fill_out(listed, size)
+
+    def _listing(self, tokens: Tokens, how: dict[str, Any]) -> dict[int, float]:
+        # By id, because tokens that decode alike would overwrite each other.
+        choice = self._complete(tokens, Decoding(), 1, {"return_tokens_as_token_ids": True, **how})
+        listed = choice["logprobs"]["top_logprobs"][0]
+        return {int(name.removeprefix("token_id:")): value for name, value in listed.items()}
+
+    def _continuation(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Tokens:
+        self._order_notes(decoding)
+        ends = sorted(self.vocabulary.end_tokens)
+        extra = {"seed": seed, "return_token_ids": True, "stop_token_ids": ends}
+        return tuple(self._complete(prompt, decoding, length, extra)["token_ids"])
+
+    def _complete(
+        self, prompt: Tokens | str, decoding: Decoding, length: int, extra: dict[str, Any]
+    ) -> Any:
+        body = {"model": self.served_name, "prompt": prompt, "max_tokens": length}
+        return self.call("/completions", body | _settings(decoding) | extra)["choices"][0]
+
+    def _order_notes(self, decoding: Decoding) -> tuple[str, ...]:
+        # vLLM's own order gives the same result as another where the filters involved commute.
+        reordered = decoding.stack != "vllm" and decoding.min_p and decoding.top_p
+        late = decoding.stack == "llama.cpp" and decoding.temperature != 1
+        if not decoding.greedy and (reordered or (late and (decoding.top_p or decoding.min_p))):
+            raise InputError(
+                f"{self.name} cannot sample {decoding} in {decoding.stack} order: use "
+                "the vllm stack"
+            )
+        return ()
+
+    def _reply(self, request: Request, lists: int) -> Reply:
+        prompt, extra = request.prompt, {"seed": request.own_seed}
+        if prompt.raw:
+            choice = self._complete(
+                prompt.text + prompt.prefill, request.decoding, request.max_tokens, extra
+            )
+            return Reply(
+                choice["text"],
+                "length" if choice["finish_reason"] == "length" else "stop",
+                self.served_name,
+            )
+        chat = {
+            "continue_final_message": bool(prompt.prefill),
+            "add_generation_prompt": not prompt.prefill,
+            "chat_template_kwargs": {"enable_thinking": False, **prompt.template_args},
+        }
+        return self.chat(request, lists, _settings(request.decoding) | extra | chat)
+
+
+def _settings(decoding: Decoding) -> dict[str, Any]:
+    """All of them: what is not sent falls back to the checkpoint's generation config."""
+    return {
+        "temperature": decoding.temperature,
+        "top_p": decoding.top_p or 1.0,
+        "top_k": decoding.top_k or -1,
+        "min_p": decoding.min_p or 0.0,
+        "repetition_penalty": 1.0,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+    }

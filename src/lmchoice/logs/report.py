@@ -1,0 +1,199 @@
+"""A tallied log's report."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure as Canvas
+
+from lmchoice.answers.distribution import to_frame
+from lmchoice.answers.wording import percent, printable
+from lmchoice.logs.tally import Tally, read_tallies
+from lmchoice.numbers.heuristics import MEASURES, measure
+from lmchoice.report.explorer import View, explorer
+from lmchoice.report.figures import GREY
+from lmchoice.report.parts import Bullets, Figure, Report, Section, Table, Text, records
+from lmchoice.report.prose import counted
+from lmchoice.store.folder import RunFolder
+
+_SIMULATIONS = 199
+_SIMULATED_OPTIONS = 100_000  # over distinct sizes of group; later groups get no noise range
+_MOST_DRAWN = 70
+_HEADLINE = {
+    "endpoints": "the endpoints",
+    "multiples_of_10": "multiples of 10",
+    "odd": "odd numbers",
+    "primes": "primes",
+}
+
+
+def build_report(folder: RunFolder) -> Report:
+    contents = folder.manifest.contents
+    tallies = read_tallies(contents)
+    groups = pd.DataFrame([_summary(each) for each in tallies]).astype(
+        {"tv": float, "noise_tv": float}
+    )
+    heuristics = _heuristics(tallies)
+    kept = ["option", "count", "joint", "probability", "lower", "upper", "kind"]
+    replies = [
+        {"group": each.label, **reply} for each in tallies for reply in each.to_dict()["replies"]
+    ]
+    distributions = to_frame(each.distribution for each in tallies)[kept]
+    distributions.insert(0, "group", np.repeat(groups.group.to_numpy(), groups.options))
+    tables = {
+        "groups": groups,
+        "distributions": distributions,
+        "heuristics": heuristics,
+        "replies": pd.DataFrame(replies),
+    }
+    missed = tables["replies"][tables["replies"].option.isna()].sort_values(
+        "count", ascending=False, kind="stable"
+    )
+    views = [View(tuple(each.group.values()), [each.distribution], [""]) for each in tallies]
+    findings = _findings(groups, heuristics)
+    about = (
+        "Each measure is beside the central 95% of what a uniform generator shows with "
+        "as many valid "
+        "replies. About one value in twenty falls outside it by chance."
+    )
+    titles = {name: each.title for name, each in MEASURES.items()}
+    sections = [
+        Section("Findings", [Bullets(findings)]),
+        Section("Distributions", [explorer(list(tallies[0].group), [""], views, (0, 0))]),
+        Section("Groups", [*_figure(groups), Table("Every group", groups, "groups")]),
+        Section(
+            "Heuristics",
+            [
+                Text(about),
+                Table(
+                    "Every measure",
+                    heuristics.replace({"measure": titles}),
+                    "heuristics",
+                    folded=True,
+                ),
+            ]
+            if len(heuristics)
+            else [Text("These need a range of integers, and valid replies.")],
+        ),
+        Section(
+            "Replies that are no option",
+            [Table("Commonest first", missed[["group", "text", "count"]], "replies", folded=True)],
+        ),
+    ]
+    summary = {"kind": "tally", "findings": findings, "groups": records(groups)}
+    subtitle = f"{contents['log']} · {groups.samples.sum():,} replies · sampled"
+    return Report("Logged replies", subtitle, sections, summary, tables)
+
+
+def _summary(tally: Tally) -> dict[str, object]:
+    d = tally.distribution
+    assert d.sample is not None
+    return {
+        "group": tally.label,
+        **{f"by_{name}": value for name, value in tally.group.items()},
+        "options": len(d.options),
+        "samples": d.sample.size,
+        "valid": int(d.sample.counts.sum()),
+        **{str(name): count for name, count in d.sample.misses.items()},
+        "tv": d.tv,
+        "noise_tv": d.noise_tv,
+        "mode": d.mode,
+        "p_mode": None if d.mode is None else d.probability(d.mode),
+    }
+
+
+def _heuristics(tallies: list[Tally]) -> pd.DataFrame:
+    simulated = 0
+
+    @cache
+    def noise(low: int, n: int, valid: int) -> dict[str, list[float]]:
+        nonlocal simulated
+        if (simulated := simulated + max(n, 500)) > _SIMULATED_OPTIONS:
+            return {}
+        draws = np.random.default_rng(0).multinomial(valid, np.full(n, 1 / n), _SIMULATIONS)
+        found = pd.DataFrame([measure(counts / valid, low) for counts in draws])
+        return {
+            str(name): column.quantile([0.025, 0.975]).tolist() for name, column in found.items()
+        }
+
+    rows = []
+    for each in tallies:
+        d = each.distribution
+        low = _lowest(d.options)
+        if low is None or d.probabilities is None or d.sample is None:
+            continue
+        ranges = noise(low, len(d.options), int(d.sample.counts.sum()))
+        for name, value in measure(d.probabilities, low).items():
+            rows.append((each.label, name, value, *ranges.get(name, (np.nan, np.nan))))
+    table = pd.DataFrame(rows, columns=["group", "measure", "value", "noise_low", "noise_high"])
+    outside = [
+        table.value < table.noise_low,
+        table.value > table.noise_high,
+        table.noise_low.isna(),
+    ]
+    return table.assign(
+        verdict=np.select([o.astype(bool) for o in outside], ["below", "above", ""], "within noise")
+    )
+
+
+def _lowest(options: tuple[str, ...]) -> int | None:
+    """The first option, if they are a run of integers small enough to sieve."""
+    first = options[0]
+    if len(options) < 2 or len(first) > 10 or not first.removeprefix("-").isdecimal():
+        return None
+    return (
+        int(first)
+        if options == tuple(map(str, range(int(first), int(first) + len(options))))
+        else None
+    )
+
+
+def _findings(groups: pd.DataFrame, heuristics: pd.DataFrame) -> list[str]:
+    missed = ", ".join(
+        f"{groups[name].sum():,} {name}" for name in ("unparsed", "refused", "empty", "truncated")
+    )
+    sentences = [
+        f"Of {groups.samples.sum():,} replies in {counted(len(groups), 'group')}, "
+        f"{groups.valid.sum():,} "
+        f"are one of the options. The rest: {missed}."
+    ]
+    if silent := int((groups.valid == 0).sum()):
+        sentences.append(f"No reply is valid in {counted(silent, 'group')}.")
+    if silent < len(groups):
+        top = groups.iloc[int((groups.tv - groups.noise_tv).argmax())]
+        sentences += [
+            f"The median TV from uniform is {groups.tv.median():.2f}, where sampling noise "
+            "alone would "
+            f"give {groups.noise_tv.median():.2f}.",
+            f"Furthest beyond noise is {top.group}: TV {top.tv:.2f} against "
+            f"{top.noise_tv:.2f}, with "
+            f"{percent(top.p_mode)} on {printable(top['mode'])}.",
+        ]
+    for name, subject in _HEADLINE.items():
+        verdicts = heuristics.verdict[(heuristics.measure == name) & (heuristics.verdict != "")]
+        if len(verdicts):
+            sentences.append(
+                f"Beyond what noise explains, {subject} are chosen too seldom in "
+                f"{(verdicts == 'below').sum()} "
+                f"and too often in {(verdicts == 'above').sum()} of "
+                f"{counted(len(verdicts), 'group')}."
+            )
+    return sentences
+
+
+def _figure(groups: pd.DataFrame) -> list[Figure]:
+    shown = groups.dropna(subset="tv").head(_MOST_DRAWN)[::-1]
+
+    def draw(canvas: Canvas) -> None:
+        axes, y = canvas.add_subplot(), np.arange(len(shown))
+        axes.hlines(y, shown.noise_tv, shown.tv, color=GREY, zorder=0)
+        axes.scatter(shown.noise_tv, y, color=GREY, marker="|", label="sampling noise alone")
+        axes.scatter(shown.tv, y, s=16, label="observed")
+        axes.set_yticks(y, [name[:50] for name in shown.group], fontsize=7.5)
+        axes.set(xlim=(0, 1), ylim=(-0.7, len(y) - 0.3), xlabel="TV from uniform")
+        canvas.legend(loc="outside upper center", ncols=2)
+
+    caption = (
+        f"Distance from uniform, for the first {counted(len(shown), 'group')} with valid replies."
+    )
+    return [Figure("distance", caption, draw, (7, 1.1 + 0.15 * len(shown)))] if len(shown) else []

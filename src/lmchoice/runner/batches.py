@@ -1,0 +1,135 @@
+"""One model's cells as batches of work, leaving out what the folder already holds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+from lmchoice.answers.asking import route
+from lmchoice.answers.contract import Backend, Model
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.plan import Plan, plan
+from lmchoice.answers.replies import Cost, Request
+from lmchoice.runner import cells
+from lmchoice.runner.cells import AskCell, Cell, CheckCell, Outcome
+from lmchoice.store.records import Records
+
+_BATCH_TOKENS = 2_000  # seconds of work on a CPU, which is the most that a crash loses
+_GENERATING = 2  # a generated token costs a CPU about as much as two read in a tree
+
+Part = tuple[float, dict[str, Any]]  # a share of a batch, and records to store together
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: int  # roughly how many the model must read
+    cost: Cost  # if it is served
+    compute: Callable[[Backend], Iterator[Part]]
+
+
+class Preparation:
+    """Making one reads no weights and spends nothing."""
+
+    def __init__(self, backend: Backend, asked: Sequence[Cell], records: Records) -> None:
+        self._backend, self._records = backend, records
+        self._exact: dict[tuple[Decoding, ...], dict[tuple[str, ...], Plan]] = {}
+        self._requests: dict[str, Request] = {}
+        self._checks: dict[str, tuple[Plan, Decoding]] = {}
+        self.outcomes = [
+            self._ask(cell) if isinstance(cell, AskCell) else self._check(cell) for cell in asked
+        ]
+        self.batches = [*self._exact_batches(), *self._reply_batches(), *self._check_batches()]
+
+    def _ask(self, cell: AskCell) -> Outcome:
+        way = route(self._backend, cell.question, cell.decodings, cell.sampling, cell.count)
+        source, keys, replies, prompts = self._backend.source, {}, 0, []
+        if way.plan is not None:
+            exact = cells.exact_keys(source, way.plan, way.exact)
+            self._exact.setdefault(way.exact, {})[exact] = way.plan
+            keys, prompts = dict(zip(way.exact, exact, strict=True)), [way.plan.prompt]
+        for decoding, (prompt, requests) in way.sampled.items():
+            keys[decoding], replies = cells.reply_key(source, prompt, requests[0]), len(requests)
+            self._requests.update(
+                zip(cells.record_keys(keys[decoding], replies), requests, strict=True)
+            )
+            prompts.append(prompt)
+        notes = tuple(dict.fromkeys(note for each in prompts for note in each.notes))
+        ordered = tuple(keys[decoding] for decoding in cell.decodings)
+        return Outcome(source, replace(prompts[0], notes=notes), ordered, replies)
+
+    def _check(self, cell: CheckCell) -> Outcome | None:
+        if not self._backend.exact_for(cell.decoding):
+            return None
+        planned = plan(cast(Model, self._backend), cell.question)
+        keys = cells.check_keys(self._backend.source, planned, cell)
+        self._checks |= dict.fromkeys(keys, (planned, cell.decoding))
+        return Outcome(self._backend.source, planned.prompt, keys, plan=planned)
+
+    def _exact_batches(self) -> Iterator[Batch]:
+        """Rounding depends on what shares a pass, so batches are cut whatever is already done.
+
+        A resumed run then gives the very digits of an unbroken one.
+        """
+        most = 0 if self._backend.meter else _BATCH_TOKENS  # a server's cells are stored one by one
+        for decodings, plans in self._exact.items():
+            groups: list[dict[tuple[str, ...], Plan]] = []
+            filled = most
+            for keys, planned in plans.items():
+                if filled + planned.tokens > most:
+                    groups.append({})
+                    filled = 0
+                groups[-1][keys] = planned
+                filled += planned.tokens
+            for group in groups:
+                missing = {
+                    k: p for k, p in group.items() if not all(key in self._records for key in k)
+                }
+                if missing:
+                    cost = sum((each.cost for each in missing.values()), Cost())
+                    tokens = sum(each.tokens for each in missing.values())
+                    yield Batch(tokens, cost, partial(_score, missing, decodings))
+
+    def _reply_batches(self) -> Iterator[Batch]:
+        if missing := {
+            key: each for key, each in self._requests.items() if key not in self._records
+        }:
+            cost = Cost.of(list(missing.values()))
+            tokens = cost.input_tokens + _GENERATING * cost.max_output_tokens
+            yield Batch(tokens, cost, partial(_collect, missing))
+
+    def _check_batches(self) -> Iterator[Batch]:
+        for key, (planned, decoding) in self._checks.items():
+            if key not in self._records:
+                count = cells.GENERATIONS_A_RECORD
+                cost = Cost(count, count * len(planned.prompt.tokens), count * planned.reply_length)
+                tokens = _GENERATING * cost.max_output_tokens
+                yield Batch(tokens, cost, partial(_generate, key, planned, decoding))
+
+
+def _score(
+    plans: dict[tuple[str, ...], Plan], decodings: tuple[Decoding, ...], backend: Backend
+) -> Iterator[Part]:
+    from lmchoice.answers.exact import score  # loads torch
+
+    results = score(cast(Model, backend), list(plans.values()), decodings)
+    records = {
+        key: {"joint": d.joint.tolist(), "tied": d.tied}
+        for keys, distributions in zip(plans, results, strict=True)
+        for key, d in zip(keys, distributions, strict=True)
+    }
+    yield 1.0, records
+
+
+def _collect(requests: dict[str, Request], backend: Backend) -> Iterator[Part]:
+    keys = list(requests)
+    for arrived in backend.replies(list(requests.values())):
+        yield len(arrived) / len(keys), {keys[place]: asdict(reply) for place, reply in arrived}
+
+
+def _generate(key: str, planned: Plan, decoding: Decoding, backend: Backend) -> Iterator[Part]:
+    model, count = cast(Model, backend), cells.GENERATIONS_A_RECORD
+    seed = int(key[-15:], 16)  # so that no two records share their random numbers
+    replies = model.generate(
+        planned.prompt.tokens, decoding, planned.reply_length, count=count, seed=seed
+    )
+    yield 1.0, {key: [{"tokens": each, "text": model.vocabulary.decode(each)} for each in replies]}

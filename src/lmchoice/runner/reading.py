@@ -1,0 +1,50 @@
+"""An AskCell's results, back from the folder. Replies are parsed here, not when they are stored."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from lmchoice.answers.contract import Rendered, Source
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.from_replies import from_replies
+from lmchoice.answers.question import Question
+from lmchoice.answers.replies import Reply
+from lmchoice.runner.cells import Outcome, record_keys
+from lmchoice.store.records import Records
+
+
+def index_entry(outcome: Outcome) -> dict[str, Any]:
+    """What a manifest keeps of a cell, so that it can be read with no model."""
+    return {
+        "source": asdict(outcome.source),
+        "prompt": outcome.prompt.text,
+        "notes": outcome.prompt.notes,
+        "keys": outcome.keys,
+        "replies": outcome.replies,
+    }
+
+
+def read_cell(
+    records: Records,
+    entry: dict[str, Any],
+    question: Question,
+    decodings: list[Decoding],
+    *,
+    may_bound: bool = True,
+) -> list[Distribution]:
+    source = Source(**entry["source"])
+    prompt = Rendered(entry["prompt"], (), question.prompt.raw, tuple(entry["notes"]))
+    found = []
+    for key, decoding in zip(entry["keys"], decodings, strict=True):
+        stored = records.get_many(record_keys(key, entry["replies"]))
+        if key.startswith("reply"):
+            replies = list(map(Reply.from_dict, stored))
+            found.append(
+                from_replies(question, decoding, source, prompt, replies, may_bound=may_bound)
+            )
+        else:
+            joint, tied = np.array(stored[0]["joint"]), stored[0]["tied"]
+            found.append(Distribution(question, joint, decoding, "exact", source, prompt, tied))
+    return found
