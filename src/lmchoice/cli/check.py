@@ -1,0 +1,110 @@
+"""`lmchoice check`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lmchoice.cli import fit, flags
+from lmchoice.cli.terminal import note, print_json
+from lmchoice.errors import InputError
+
+
+def _count(meaning: str, default: int) -> object:
+    return Option(metavar="N", help=f"Without DATA: {meaning}.  [default: {default}]")
+
+
+def check(
+    data: Annotated[
+        Path | None,
+        Argument(metavar="[DATA]", help="Choices whose first condition gives the pools and menus."),
+    ] = None,
+    choice_model: fit.ChoiceModels = None,
+    simulations: Annotated[
+        int | None, Option(metavar="N", help="Data sets to simulate.  [default: 100; for power 40]")
+    ] = None,
+    slope: Annotated[
+        float | None, Option(metavar="S", help="Give the power to detect this slope of α on T.")
+    ] = None,
+    kappa: Annotated[
+        float | None, Option(metavar="K", help="Give the power to detect this κ; implies m_31.")
+    ] = None,
+    alpha: Annotated[
+        float | None,
+        Option(metavar="A", help="The true α; for a slope, at the lowest temperature."),
+    ] = None,
+    temperatures: Annotated[
+        str | None, Option(metavar="T,T,...", help="For a slope.  [default: 0,0.3,0.7,1,1.5]")
+    ] = None,
+    menus: Annotated[
+        str | None,
+        Option(metavar="N,N,...", help="Menus in a context.  [default: 100; for power 50,100,200]"),
+    ] = None,
+    presentations: Annotated[int | None, _count("orders of each menu", 3)] = None,
+    items: Annotated[int | None, _count("alternatives in each context", 30)] = None,
+    dimensions: Annotated[int | None, _count("features of an item", 32)] = None,
+    consequences: fit.Consequences = None,
+    copy: Annotated[
+        float, Option(metavar="P", help="The chance that a repeat copies a menu's first choice.")
+    ] = 0.0,
+    position_bias: Annotated[
+        float, Option(metavar="B", help="A bonus to the logit of the first position.")
+    ] = 0.0,
+    exact: Annotated[bool, Option("--exact", help="Simulate probabilities, not choices.")] = False,
+    features: fit.Features = None,
+    lotteries: fit.Lotteries = None,
+    orders: fit.Orders = None,
+    risky_orders: fit.RiskyOrders = None,
+    prior: fit.Priors = None,
+    seed: fit.Seed = 0,
+    out: fit.Out = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Test a design by simulation: parameter recovery, calibration or power."""
+    from lmchoice.decisions import api
+    from lmchoice.decisions.data import Condition
+    from lmchoice.decisions.inputs.reading import read_conditions
+    from lmchoice.decisions.reports.check import findings, overview
+    from lmchoice.decisions.seu.planning import Design
+
+    sizes = {"presentations": presentations, "items": items, "dimensions": dimensions}
+    planned = {name: size for name, size in sizes.items() if size is not None}
+    conditions = read_conditions(
+        [data] if data else [],
+        features=features,
+        lotteries=lotteries,
+        orders=orders,
+        risky_orders=risky_orders,
+        consequences=consequences,
+    )
+    if conditions and planned:
+        raise InputError(f"DATA settles --{next(iter(planned))}: leave out one of the two")
+    planned |= {"lotteries": items} if items is not None else {}
+    planned |= {"consequences": consequences} if consequences is not None else {}
+    design: Design | Condition = conditions[0] if conditions else Design(**planned)
+    counts = fit.numbers(menus, "--menus") or []
+    if not all(count.is_integer() for count in counts):
+        raise InputError(f"--menus takes whole numbers, got {menus!r}")
+    results = api.check(
+        design,
+        fit.model_names(choice_model),
+        simulations=simulations,
+        menus=[int(count) for count in counts],
+        priors=fit.priors(prior),
+        alpha=alpha,
+        slope=slope,
+        temperatures=fit.numbers(temperatures, "--temperatures"),
+        kappa=kappa,
+        copy=copy,
+        position_bias=position_bias,
+        exact=exact,
+        seed=seed,
+        out=out,
+        progress=note,
+    )
+    if as_json:
+        print_json(dict(results))
+    else:
+        fit.show(overview(results), findings(results))
+    if out:
+        note(f"report: {out / 'report.html'}")

@@ -1,0 +1,1 @@
+"""Decisions among menus: the choices, and the models fitted to them."""

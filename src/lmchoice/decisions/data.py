@@ -1,0 +1,202 @@
+"""What the models are fitted to: conditions, each with choices in one or two contexts."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lmchoice.errors import InputError
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Context = Literal["uncertain", "risky"]
+CONTEXTS: tuple[Context, Context] = ("uncertain", "risky")
+
+MAX_MENU = 50
+MAX_POOL = 5_000
+MAX_CONSEQUENCES = 20
+MAX_PRESENTATIONS = 200_000
+MAX_COUNT = 1_000_000
+SUM_TOLERANCE = 0.011  # thirds are often saved as 0.33
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """The presentations of one context. Build it with `Choices.of`, which checks them.
+
+    A presentation is one menu shown in one order. Presentations with the same members are
+    repeats of one menu.
+    """
+
+    pool: Floats  # (alternatives, D) features, or (alternatives, K) lotteries, worst outcome first
+    shown: Integers  # (presentations, width) rows of the pool in display order, then -1
+    responses: Floats  # (presentations, width) counts, or probabilities; 0 where nothing is shown
+    ordered: bool  # whether `shown` really is the display order
+
+    @classmethod
+    def of(
+        cls,
+        pool: ArrayLike,
+        menus: Sequence[Sequence[int]],
+        responses: Sequence[Any],
+        *,
+        ordered: bool = True,
+        where: Callable[[int], str] = lambda index: f"presentation {index + 1}",
+    ) -> Self:
+        """`menus` hold rows of `pool`, counted from 0, in display order.
+
+        Each response is the position chosen, counted from 0, or one count or one probability for
+        each position. Leave out a presentation that got no answer. `where` names one in errors.
+        """
+        values = np.array(pool, dtype=np.float64)
+        _check_pool(values)
+        if len(menus) != len(responses):
+            raise InputError(f"there are {len(menus)} menus and {len(responses)} responses")
+        if not 0 < len(menus) <= MAX_PRESENTATIONS:
+            raise InputError(
+                f"a condition takes 1 to {MAX_PRESENTATIONS:,} presentations, got {len(menus):,}"
+            )
+        shown = np.full((len(menus), min(max(map(len, menus)), MAX_MENU)), -1)
+        amounts = np.zeros(shown.shape)
+        for index, (menu, response) in enumerate(zip(menus, responses, strict=True)):
+            if problem := _menu_problem(menu, len(values)) or _response_problem(response, menu):
+                raise InputError(f"{where(index)}: {problem}")
+            shown[index, : len(menu)] = menu
+            if np.ndim(response):
+                amounts[index, : len(menu)] = response
+            else:
+                amounts[index, int(response)] = 1
+        if (amounts % 1).any():
+            amounts = as_distributions(amounts, where)
+        return cls(values, shown, amounts, ordered)
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether the responses are probabilities, which have no sample size."""
+        return bool((self.responses % 1).any())
+
+    @cached_property
+    def menu(self) -> Integers:
+        """(presentations,) the menu that each shows, counted from 0."""
+        return group_rows(np.sort(self.shown, axis=1))
+
+    @property
+    def menus(self) -> int:
+        return int(self.menu.max(initial=-1)) + 1
+
+    def only(self, presentations: NDArray[np.bool_]) -> Self:
+        return replace(
+            self, shown=self.shown[presentations], responses=self.responses[presentations]
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.pool.shape, self.shown.shape, self.ordered)).encode())
+        for array in self.pool, self.shown, self.responses:
+            digest.update(array.astype("<f8").tobytes())
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """One chooser under one setting.
+
+    Conditions whose `factors` are equal, such as `{"model": "a", "prompt": "terse"}`, form a
+    series over temperature. `consequences` is K: that of the lotteries if there are any, else 3.
+    """
+
+    name: str
+    uncertain: Choices | None = None
+    risky: Choices | None = None
+    temperature: float | None = None
+    factors: Mapping[str, str] = field(default_factory=dict)
+    consequences: int = 0
+    notes: tuple[str, ...] = ()  # what a reader must know of the data; shown with the results
+
+    def __post_init__(self) -> None:
+        if not self.contexts:
+            raise InputError(f"condition {self.name!r} has no choices")
+        if self.temperature is not None and not 0 <= self.temperature < np.inf:
+            raise InputError(f"a temperature must be 0 or more, got {self.temperature}")
+        stated = self.risky.pool.shape[1] if self.risky else None
+        object.__setattr__(self, "consequences", self.consequences or stated or 3)
+        if not 2 <= self.consequences <= MAX_CONSEQUENCES:
+            raise InputError(
+                f"{self.name}: there must be 2 to {MAX_CONSEQUENCES} consequences, "
+                f"got {self.consequences}"
+            )
+        if self.risky:
+            if stated != self.consequences:
+                raise InputError(
+                    f"{self.name}: the lotteries have {stated} consequences, "
+                    f"not {self.consequences}"
+                )
+            pool = as_distributions(self.risky.pool, lambda i: f"{self.name}, lottery {i + 1}")
+            object.__setattr__(self, "risky", replace(self.risky, pool=pool))
+
+    @property
+    def contexts(self) -> dict[Context, Choices]:
+        both = zip(CONTEXTS, (self.uncertain, self.risky), strict=True)
+        return {context: choices for context, choices in both if choices}
+
+    def with_choices(self, contexts: Mapping[Context, Choices]) -> Self:
+        """The same condition, with these contexts and no others."""
+        return replace(self, uncertain=contexts.get("uncertain"), risky=contexts.get("risky"))
+
+    @property
+    def fingerprint(self) -> list[object]:
+        """All that a fit reads. A new name or temperature needs no new fit."""
+        return [self.consequences, {c: each.fingerprint for c, each in self.contexts.items()}]
+
+
+def as_distributions(rows: Floats, where: Callable[[int], str]) -> Floats:
+    """Rows that sum to 1, from rows that do so up to rounding."""
+    totals = rows.sum(axis=1, keepdims=True)
+    if (negative := (rows < 0).any(axis=1)).any():
+        raise InputError(f"{where(int(negative.argmax()))}: a probability is negative")
+    if (wrong := np.abs(totals - 1) > SUM_TOLERANCE).any():
+        index = int(wrong.argmax())
+        raise InputError(f"{where(index)}: the probabilities sum to {totals[index, 0]:g}, not 1")
+    return np.where(np.abs(totals - 1) < 1e-12, rows, rows / totals)
+
+
+def group_rows(rows: NDArray[Any]) -> Integers:
+    """Number the distinct rows from 0, in order of first appearance."""
+    _, first, group = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[group.ravel()]
+
+
+def _check_pool(pool: Floats) -> None:
+    if pool.ndim != 2 or not pool.size or len(pool) > MAX_POOL:
+        raise InputError(
+            f"a pool has one row of numbers for each of up to {MAX_POOL:,} alternatives; "
+            f"got the shape {pool.shape}"
+        )
+    if not (finite := np.isfinite(pool).all(axis=1)).all():
+        raise InputError(f"row {finite.argmin() + 1} of the pool holds NaN or an infinity")
+
+
+def _menu_problem(menu: Sequence[int], pool: int) -> str | None:
+    if not 2 <= len(menu) <= MAX_MENU:
+        return f"a menu needs 2 to {MAX_MENU} alternatives, and this has {len(menu)}"
+    if len(set(menu)) < len(menu):
+        return "the menu shows one alternative twice"
+    if not all(0 <= member < pool and member % 1 == 0 for member in menu):
+        return f"the menu {list(menu)} is not within the pool's rows 0 to {pool - 1}"
+    return None
+
+
+def _response_problem(response: Any, menu: Sequence[int]) -> str | None:
+    if not np.ndim(response):
+        if response in range(len(menu)):
+            return None
+        return f"the choice {response} is outside the menu's positions 0 to {len(menu) - 1}"
+    if len(response) != len(menu):
+        return f"{len(response)} responses for {len(menu)} alternatives"
+    if not all(0 <= amount <= MAX_COUNT for amount in response):
+        return f"each response must be a probability or a count from 0 to {MAX_COUNT:,}"
+    return None if any(response) else "nothing is chosen; leave out a presentation with no answer"

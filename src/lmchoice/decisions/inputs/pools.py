@@ -1,0 +1,71 @@
+"""Tables of features and of lotteries: a row for each alternative, perhaps in each condition."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lmchoice.decisions.data import Context, Floats, as_distributions
+from lmchoice.errors import InputError
+from lmchoice.tables import Table, column_key, read_table
+
+Source = str | Path | pd.DataFrame
+
+# The columns that tell conditions apart, in any of the tables.
+CONDITION_COLUMNS = ("condition", "model", "prompt", "temperature")
+_NOT_VALUES = re.compile(r"alternative|context|description|label|name|notes?|text|(unnamed:_\d+)?")
+
+
+class Pool(NamedTuple):
+    rows: dict[str, int]  # by the alternative's name
+    values: Floats
+
+
+def condition_keys(table: Table) -> pd.DataFrame:
+    """Those of the `CONDITION_COLUMNS` that a table has, with its row numbers."""
+    columns = {
+        name: table.numbers(name) if name == "temperature" else table.text(name)
+        for name in CONDITION_COLUMNS
+        if table.has(name)
+    }
+    return pd.DataFrame(columns, index=table.frame.index)
+
+
+def value_columns(table: Table) -> list[str]:
+    """All but those that name or describe a row, and the row numbers that pandas and R add."""
+    return [name for name in table.columns if not _NOT_VALUES.fullmatch(column_key(name))]
+
+
+class Pools:
+    """One table's pools. Without a column that tells conditions apart, all share one."""
+
+    def __init__(self, source: Source, context: Context) -> None:
+        what = "features" if context == "uncertain" else "lotteries"
+        self.table = table = read_table(source, ["alternative"], name=f"the table of {what}")
+        self._names = table.text("alternative")
+        self._keys = condition_keys(table)
+        columns = [name for name in value_columns(table) if column_key(name) not in self._keys]
+        if not columns:
+            raise InputError(f"{table.source} has no columns of {what}")
+        self._values = np.column_stack([table.numbers(name) for name in columns])
+        if context == "risky":
+            rows = table.frame.index
+            self._values = as_distributions(
+                self._values, lambda index: f"{table.source}, row {rows[index]}"
+            )
+        if (again := self._keys.assign(alternative=self._names).duplicated()).any():
+            first = int(again.argmax())
+            raise table.error(again.index[first], f"{self._names.iloc[first]!r} is listed twice")
+
+    def of(self, condition: Mapping[str, object]) -> Pool:
+        if lacking := [name for name in self._keys if name not in condition]:
+            raise InputError(
+                f"{self.table.source} has a column {lacking[0]!r}, and the choices do not"
+            )
+        mine = np.ones(len(self._names), bool)
+        for name, column in self._keys.items():
+            mine &= (column == condition[str(name)]).to_numpy(bool)
+        return Pool({name: i for i, name in enumerate(self._names[mine])}, self._values[mine])

@@ -1,0 +1,1 @@
+"""Findings, tables and figures from stored results. Nothing here loads the sampler."""

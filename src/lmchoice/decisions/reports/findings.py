@@ -1,0 +1,157 @@
+"""The conclusions of an analysis, in sentences. They rest on the robust form alone."""
+
+from collections.abc import Iterator, Sequence
+
+from lmchoice.decisions.seu.wording import (
+    NOT_CONVERGED,
+    SYMBOLS,
+    Entry,
+    flagged,
+    number,
+    series_name,
+    spanned,
+)
+
+_MOST_PAIRS = 12
+_MOST_NAMES = 6
+
+
+def cautions(results: Entry) -> list[str]:
+    """Each distinct note once, with the conditions that it is about."""
+    about: dict[str, dict[str, None]] = {}
+    for fit in results["fits"]:
+        for note in fit["notes"]:
+            about.setdefault(note, {})[fit["condition"]] = None
+    found = [f"{_listed(list(names))}: {note}" for note, names in about.items()]
+    for each in results["hierarchical"]:
+        for label, form in each["forms"].items():
+            if problems := form["diagnostics"]["problems"]:
+                found.append(
+                    f"The {label} hierarchical fit of {each['choice_model']} has not converged "
+                    f"({', '.join(problems)}). Do not rely on its numbers."
+                )
+    return [*found, *results["notes"]]
+
+
+def findings(results: Entry) -> list[str]:
+    return [
+        *map(_trend, results["trends"]),
+        *_differences(results),
+        *map(_context, results["contexts"]),
+        *(text for each in results["hierarchical"] for text in _hierarchy(each)),
+        *(_comparison(each["condition"], each) for each in results["comparison"]),
+        *_survival(results["sensitivity"]),
+    ]
+
+
+def direction(interval: Entry) -> int:
+    """1 or -1 if the 90% interval lies wholly on that side of zero, else 0."""
+    return int(interval["q05"] > 0) - int(interval["q95"] < 0)
+
+
+def _verdict(interval: Entry, flags: Sequence[str], words: tuple[str, str, str]) -> str:
+    """`words` are for below zero, undecided and above."""
+    return "no conclusion" if flags else words[1 + direction(interval)]
+
+
+def _trend(entry: Entry) -> str:
+    found = entry["robust"]
+    words = "falls", "no clear trend", "rises"
+    return (
+        f"{SYMBOLS[entry['parameter']]} over temperature ({series_name(entry)}): "
+        f"{_verdict(found['slope'], found['flags'], words)}. The slope is "
+        f"{spanned(found['slope'], found['flags'])}, and P(negative) = {found['p_negative']:.2f}."
+    )
+
+
+def _differences(results: Entry) -> list[str]:
+    """Pairs that no trend speaks for."""
+    covered = [set(each["conditions"]) for each in results["trends"]]
+    pairs = [
+        each
+        for each in results["pairs"]
+        if not any({each["first"], each["second"]} <= names for names in covered)
+    ]
+    words = "higher in the second", "no clear difference", "higher in the first"
+    found = [
+        f"{SYMBOLS[each['parameter']]} in {each['first']} against {each['second']} "
+        f"({each['choice_model']}): "
+        f"{_verdict(each['robust']['difference'], each['robust']['flags'], words)}. "
+        f"The ratio is {spanned(each['robust']['ratio'], each['robust']['flags'])}."
+        for each in pairs[:_MOST_PAIRS]
+    ]
+    rest = len(pairs) - len(found)
+    return found + [f"{rest} further pairs are in the table of pairs."] * (rest > 0)
+
+
+def _context(entry: Entry) -> str:
+    found, flags = entry["robust"]["aggregate"], entry["robust"]["flags"]
+    words = "ω is higher", "no clear difference", "α is higher at this scale of the features"
+    return (
+        f"α against ω ({series_name(entry)}): {_verdict(found['difference'], flags, words)}. "
+        f"The mean of α − ω is {spanned(found['difference'], flags)}."
+    )
+
+
+def _hierarchy(entry: Entry) -> Iterator[str]:
+    name, forms = f"hierarchical {entry['choice_model']}", entry["forms"]
+    for effect in forms["linear"]["effects"]:
+        words = "negative", "no clear effect", "positive"
+        yield (
+            f"Effect of {effect['predictor']} on log {SYMBOLS[effect['parameter']]} ({name}): "
+            f"{_verdict(effect, effect['flags'], words)}, {spanned(effect, effect['flags'])}."
+        )
+    if "curved" in forms:
+        linear = {effect["predictor"] for effect in forms["linear"]["effects"]}
+        factors = ", ".join(
+            flagged(
+                f"{number(each['bayes_factor'])} for {SYMBOLS[each['parameter']]}", each["flags"]
+            )
+            for each in forms["curved"]["effects"]
+            if each["predictor"] not in linear
+        )
+        yield f"Bayes factor of a curved trend over a linear one ({name}): {factors}."
+    for table in entry["comparison"]:
+        yield _comparison(name, table)
+
+
+def _comparison(subject: str, table: Entry) -> str:
+    best, *rest = table["models"]
+    heading = f"Held-out {' and '.join(table['contexts'])} menus ({subject})"
+    if any(each["flags"] for each in table["models"]):
+        return f"{heading}: no conclusion ({NOT_CONVERGED})."
+    # Below 4, the standard error of a difference is itself unreliable.
+    close = [e["model"] for e in rest if -e["difference"] < max(2 * e["difference_se"], 4)]
+    if close:
+        return f"{heading}: {best['model']} leads, but is not clearly ahead of {_listed(close)}."
+    return f"{heading}: {best['model']} clearly predicts best."
+
+
+def _survival(variations: Sequence[Entry]) -> Iterator[str]:
+    """Whether each conclusion is the same under every variation."""
+    verdicts: dict[str, dict[str, int | None]] = {}
+    for each in variations:
+        claims = [
+            (f"trend in {SYMBOLS[t['parameter']]} ({series_name(t)})", t["slope"], t["flags"])
+            for t in each["trends"]
+        ] + [
+            (f"α against ω ({series_name(c)})", c["aggregate"]["difference"], c["flags"])
+            for c in each["contexts"]
+        ]
+        for subject, interval, flags in claims:
+            verdicts.setdefault(subject, {})[each["variation"]] = (
+                None if flags else direction(interval)
+            )
+    for subject, by_variation in verdicts.items():
+        if (first := next(iter(by_variation.values()))) is None:
+            continue
+        changed = [label for label, verdict in by_variation.items() if verdict != first]
+        ending = (
+            f"does not hold with: {'; '.join(changed)}" if changed else "holds in every variation"
+        )
+        yield f"The conclusion on {subject} {ending}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {rest} more" * (rest > 0)

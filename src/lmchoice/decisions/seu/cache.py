@@ -1,0 +1,101 @@
+"""Finished work, kept in a run folder so that none is repeated."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lmchoice.decisions.seu.encoding import Problem
+from lmchoice.decisions.seu.posterior import Posterior, fit_key, sample
+from lmchoice.decisions.seu.settings import METHOD, Sampler
+from lmchoice.files import replacing
+from lmchoice.store.folder import RunFolder
+from lmchoice.store.records import key_of
+
+Progress = Callable[[str], None]
+
+
+class Cache:
+    """Without a folder, everything is computed and nothing is kept."""
+
+    def __init__(self, folder: RunFolder | None = None, progress: Progress | None = None) -> None:
+        self._folder = folder
+        self._progress = progress
+
+    @property
+    def keeps(self) -> bool:
+        return self._folder is not None
+
+    def record(self, kind: str, determinants: object, doing: str, make: Callable[[], Any]) -> Any:
+        """The stored JSON value, or a new one from `make`. Progress hears `doing` only then."""
+        key = key_of(kind, [determinants, METHOD])
+        if self._folder and key in self._folder.records:
+            return self._folder.records[key]
+        if self._progress:
+            self._progress(doing)
+        value = json.loads(json.dumps(make(), allow_nan=False))
+        if self._folder:
+            self._folder.records.put({key: value})
+        return value
+
+    def posterior(self, problem: Problem, sampler: Sampler) -> Posterior:
+        """A fit whose draws are kept, as `draws_file` names them."""
+        if not self._folder:
+            return sample(problem, sampler)
+        self._folder.subfolder("draws")
+        path = self._folder.path / draws_file(problem, sampler)
+        if stored := _load(path, problem, sampler):
+            return stored
+        posterior = sample(problem, sampler)
+        _save(posterior, path)
+        return posterior
+
+
+def draws_file(problem: Problem, sampler: Sampler) -> str:
+    return f"draws/{fit_key(problem, sampler)}.nc"
+
+
+def _save(posterior: Posterior, path: Path) -> None:
+    """ArviZ's layout, written through xarray, which both of its major versions read."""
+    import xarray as xr
+
+    problem, traits = posterior.problem, posterior.traits
+    chains, draws, _ = posterior.z.shape
+    by_slot = (chains, draws, len(problem.conditions), 2, -1)
+    named = {name: (["condition"], traits[name]) for name in posterior.parameters}
+    named["delta"] = ["step"], traits["delta"]
+    named["z"] = ["unknown"], posterior.z.astype(np.float32)
+    coordinates: dict[str, Any] = {"chain": range(chains), "draw": range(draws)}
+    if problem.model.robust:
+        named["b"] = ["condition", "context", "position"], traits["position"].reshape(by_slot)
+        named["lambda"] = ["condition", "context", "order"], traits["echo"].reshape(by_slot)
+        coordinates |= {"context": ["uncertain", "risky"], "order": ["same", "other"]}
+    unknowns = xr.Dataset(
+        {name: (["chain", "draw", *axes], values) for name, (axes, values) in named.items()},
+        coordinates,
+        {"attempts": posterior.attempts, "replicas": len(posterior.replicas)},
+    )
+    statistics = xr.Dataset(
+        {name: (["chain", "draw"], values) for name, values in posterior.statistics.items()},
+        {name: coordinates[name] for name in ("chain", "draw")},
+    )
+    if not problem.pooling:
+        unknowns = unknowns.squeeze("condition")
+    tree = xr.DataTree.from_dict({"posterior": unknowns, "sample_stats": statistics})
+    with replacing(path) as scratch:
+        tree.to_netcdf(scratch, engine="h5netcdf")
+
+
+def _load(path: Path, problem: Problem, sampler: Sampler) -> Posterior | None:
+    """None if the file is missing or damaged: the same seed gives the same draws again."""
+    import xarray as xr
+
+    try:
+        with xr.open_datatree(path, engine="h5netcdf") as tree:
+            z, attempts = tree["posterior"]["z"].values, tree["posterior"].attrs["attempts"]
+            statistics = {str(n): v.values for n, v in tree["sample_stats"].data_vars.items()}
+    except (OSError, KeyError, ValueError):
+        return None
+    return Posterior(problem, sampler, np.array(z, np.float64), statistics, int(attempts))

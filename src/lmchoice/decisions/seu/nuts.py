@@ -1,0 +1,131 @@
+"""NUTS on the model's density, and its diagnostics.
+
+This is the only module that touches PyMC, PyTensor, nutpie and ArviZ, whose major versions differ
+from one Python to the next.
+"""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from scipy.special import logsumexp
+
+from lmchoice.decisions.data import Floats
+from lmchoice.decisions.seu.model import Data, entry_point, pack
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+    import arviz
+    import nutpie
+    import pymc as pm
+    import pytensor
+    import pytensor.tensor as pt
+    from pytensor.gradient import grad_undefined
+    from pytensor.graph.basic import Apply
+    from pytensor.graph.op import Op
+    from pytensor.link.numba.dispatch import numba_funcify
+
+_STATISTICS = {
+    "diverging": "diverging",
+    "tree_depth": "depth",
+    "reached_max_treedepth": "maxdepth_reached",
+    "energy": "energy",
+    "lp": "logp",
+    "n_steps": "n_steps",
+}
+_PADDING = 16  # z is lengthened to a multiple of this, so that like models share a wrapper
+
+
+def run(
+    data: Data, *, chains: int, tune: int, draws: int, accept: float, depth: int, seed: int
+) -> tuple[Floats, dict[str, Floats]]:
+    """Draws of z (chains, draws, size), and the sampler's statistics under ArviZ's names."""
+    size = int(data.blocks[-1])
+    sampler = nutpie.sample(
+        _wrapper(size + -size % _PADDING).with_data(data=pack(data)),
+        chains=chains,
+        tune=tune,
+        draws=draws,
+        target_accept=accept,
+        maxdepth=depth,
+        seed=seed,
+        save_warmup=False,
+        progress_bar=False,
+        blocking=False,  # a blocking call would swallow Ctrl-C and return half a trace
+    )
+    try:
+        trace = sampler.wait()
+    except KeyboardInterrupt:
+        sampler.cancel()
+        raise
+    statistics = trace["sample_stats"]
+    return trace["posterior"]["z"].values[..., :size], {
+        ours: statistics[theirs].values for ours, theirs in _STATISTICS.items()
+    }
+
+
+def rhat(draws: Floats, *, ranked: bool = True) -> float:
+    """Of (chains, draws). Ranks make it robust to heavy tails, and ten times slower."""
+    return float(arviz.rhat(draws, method="rank" if ranked else "split"))
+
+
+def effective_sizes(draws: Floats) -> tuple[float, float]:
+    """In the bulk, and at the 5% and 95% quantiles."""
+    tail = arviz.ess(draws, method="tail", prob=(0.05, 0.95))
+    return float(arviz.ess(draws, method="bulk")), float(tail)
+
+
+def least_bfmi(energy: Floats) -> float:
+    return float(np.min(arviz.bfmi(energy)))
+
+
+def leave_out_weights(log_likelihood: Floats) -> tuple[Floats, Floats]:
+    """Pareto-smoothed log-weights (menus, draws) that remove each menu, and each one's k."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        if hasattr(arviz, "psislw"):
+            weights, shape = arviz.psislw(-log_likelihood)
+        else:  # ArviZ 1 takes the log-likelihood itself
+            from arviz_stats.base import array_stats
+
+            weights, shape = array_stats.psislw(log_likelihood)
+    return weights - logsumexp(weights, axis=1, keepdims=True), shape
+
+
+class _Density(Op):  # type: ignore[misc]
+    """`log_density` as a node of a graph: its outputs are the value and the gradient."""
+
+    __props__ = ()
+
+    def make_node(self, *inputs: Any) -> Any:
+        return Apply(self, list(inputs), [pt.dscalar(), inputs[0].type()])
+
+    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
+        outputs[0][0], outputs[1][0] = _density_in_numba(self)(*inputs)
+
+    def L_op(self, inputs: Any, outputs: Any, gradients: Any) -> list[Any]:
+        return [gradients[0] * outputs[1], grad_undefined(self, 1, inputs[1])]
+
+
+@numba_funcify.register(_Density)  # type: ignore[untyped-decorator]
+def _density_in_numba(op: _Density, **_: Any) -> Any:
+    call = entry_point().ctypes
+
+    def density(z: Floats, data: Floats) -> tuple[Floats, Floats]:
+        z, gradient, value = np.ascontiguousarray(z), np.empty(len(z)), np.empty(())
+        value[()] = call(z.ctypes, gradient.ctypes, len(z), data.ctypes, len(data))
+        return value, gradient
+
+    return numba.njit(density)
+
+
+@cache
+def _wrapper(size: int) -> Any:
+    """What nutpie calls. It takes any data, but a z of one length."""
+    # Only the starting point is computed outside Numba, and that is not worth a C compiler.
+    with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"), pm.Model(model=None) as model:
+        data = pytensor.shared(np.zeros(0), name="data")
+        pm.Potential("density", _Density()(pm.Flat("z", shape=size), data)[0])
+        return nutpie.compile_pymc_model(model, backend="numba")

@@ -1,0 +1,168 @@
+"""Sampling a posterior until it passes its checks."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lmchoice.decisions.data import Floats
+from lmchoice.decisions.seu import exact, forward
+from lmchoice.decisions.seu.encoding import Problem
+from lmchoice.decisions.seu.settings import METHOD, Sampler
+from lmchoice.store.records import key_of
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Draws for a problem. Exact probabilities give several replicas, each with its own chains."""
+
+    problem: Problem
+    sampler: Sampler  # as asked for; retries may have drawn more
+    z: Floats  # (chains, draws, size), replica after replica
+    statistics: dict[str, Floats]  # each (chains, draws)
+    attempts: int = 1
+
+    @cached_property
+    def replicas(self) -> list[tuple[Problem, Floats]]:
+        """The choices that were fitted, each set with its draws."""
+        problems = replicas(self.problem, self.sampler.seed)
+        return list(zip(problems, np.split(self.z, len(problems)), strict=True))
+
+    @cached_property
+    def traits(self) -> dict[str, Floats]:
+        return forward.traits(self.replicas[0][0], self.z)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return self.problem.model.parameters(self.problem.conditions[0])
+
+    def thinned(self, name: str) -> Floats:
+        """As many draws as were asked for, whatever retries drew, to pair with another fit's."""
+        draws = self.traits[name].ravel()
+        wanted = self.sampler.chains * self.sampler.draws
+        return draws[np.linspace(0, len(draws) - 1, wanted).round().astype(np.int64)]
+
+    def mixing(self, draws: Floats) -> dict[str, float]:
+        """R-hat and effective sizes of (chains, draws), apart from the replicas' own shifts."""
+        from lmchoice.decisions.seu import nuts
+
+        centred = self._centred(draws)
+        bulk, tail = nuts.effective_sizes(centred)
+        return {"rhat": _finite(nuts.rhat(centred), 99), "ess_bulk": bulk, "ess_tail": tail}
+
+    @cached_property
+    def mixing_of(self) -> dict[str, list[dict[str, float]]]:
+        """For each sensitivity, in each condition."""
+        return {
+            name: [self.mixing(each) for each in np.moveaxis(np.log(self.traits[name]), -1, 0)]
+            for name in self.parameters
+        }
+
+    @cached_property
+    def diagnostics(self) -> dict[str, Any]:
+        from lmchoice.decisions.seu import nuts
+
+        statistics = self.statistics
+        mixing = [each for name in self.parameters for each in self.mixing_of[name]]
+        blocks = [self.replicas[0][0].block(self.z, name) for name in ("weights", "utility")]
+        others = np.moveaxis(np.concatenate(blocks, axis=-1), -1, 0)
+        rest = max((nuts.rhat(self._centred(each), ranked=False) for each in others), default=1)
+        found = {
+            "rhat": max(each["rhat"] for each in mixing),
+            "rhat_weights": _finite(rest, 99),
+            "ess_bulk": min(each["ess_bulk"] for each in mixing),
+            "ess_tail": min(each["ess_tail"] for each in mixing),
+            "divergences": int(statistics["diverging"].sum()),
+            "tree_depth": int(statistics["tree_depth"].max()),
+            "saturated": float(statistics["reached_max_treedepth"].mean()),
+            "bfmi": _finite(nuts.least_bfmi(statistics["energy"]), 0),
+            "draws": int(statistics["diverging"].size),
+            "attempts": self.attempts,
+        }
+        problems = _problems(found, self.sampler.rough)
+        return {**found, "converged": not problems, "problems": problems}
+
+    @property
+    def good_enough(self) -> bool:
+        """A published model is also held to an effective size of a quarter of the draws."""
+        exempt = self.problem.model.robust or self.sampler.rough
+        wanted = 0 if exempt else self.sampler.chains * self.sampler.draws / 4
+        return bool(self.diagnostics["converged"] and self.diagnostics["ess_bulk"] >= wanted)
+
+    def _centred(self, draws: Floats) -> Floats:
+        return np.concatenate([each - each.mean() for each in np.split(draws, len(self.replicas))])
+
+
+def sample(problem: Problem, sampler: Sampler) -> Posterior:
+    """The last attempt is returned even if it fails; its diagnostics say so."""
+    from lmchoice.decisions.seu import nuts
+
+    problems = replicas(problem, sampler.seed)
+    # Conditions get chains of their own, so that draws can be paired across them.
+    seed = int(fit_key(problem, replace(sampler, retries=0))[-12:], 16)
+    effort, attempt = sampler, 1
+    while True:
+        chains = effort.chains if len(problems) == 1 else 2
+        runs = [
+            nuts.run(
+                each.merged,
+                chains=chains,
+                tune=effort.tune,
+                draws=max(20, effort.chains * effort.draws // (chains * len(problems))),
+                accept=effort.accept,
+                depth=effort.depth,
+                seed=seed + 1000 * attempt + index,
+            )
+            for index, each in enumerate(problems)
+        ]
+        # Single precision halves the files, and a stored fit must give what a fresh one does.
+        z = np.concatenate([z for z, _ in runs]).astype(np.float32).astype(np.float64)
+        statistics = {name: np.concatenate([s[name] for _, s in runs]) for name in runs[0][1]}
+        posterior = Posterior(problem, sampler, z, statistics, attempt)
+        if effort.retries <= 0 or posterior.good_enough:
+            return posterior
+        effort, attempt = effort.stricter(), attempt + 1
+
+
+def replicas(problem: Problem, seed: int) -> Sequence[Problem]:
+    if not any(map(exact.is_exact, problem.conditions)):
+        return [problem]
+    return [
+        replace(problem, conditions=[exact.drawn(c, seed, replica) for c in problem.conditions])
+        for replica in range(exact.REPLICAS)
+    ]
+
+
+def fit_key(problem: Problem, sampler: Sampler) -> str:
+    model = problem.model
+    determinants = {
+        "data": [condition.fingerprint for condition in problem.conditions],
+        "model": [model.risky, model.robust, problem.pooling and asdict(problem.pooling)],
+        "priors": dict(model.priors),
+        "sampler": asdict(sampler),
+        "method": METHOD,
+    }
+    return key_of("fit", determinants)
+
+
+def _problems(found: dict[str, float], rough: bool) -> list[str]:
+    """β and δ have a looser limit: the largest of many R-hats strays further by chance."""
+    most_rhat, most_of_weights, least_ess = (1.05, 1.15, 40) if rough else (1.01, 1.05, 400)
+    most_divergences = found["draws"] / 100 if rough else 0
+    checks = [
+        (found["rhat"] > most_rhat, f"R-hat {found['rhat']:.3f}"),
+        (found["rhat_weights"] > most_of_weights, f"R-hat {found['rhat_weights']:.2f} in β or δ"),
+        (found["ess_bulk"] < least_ess, f"bulk ESS {found['ess_bulk']:.0f}"),
+        (found["ess_tail"] < least_ess, f"tail ESS {found['ess_tail']:.0f}"),
+        (found["divergences"] > most_divergences, f"{found['divergences']} divergences"),
+        (found["saturated"] > 0.01, f"{found['saturated']:.0%} of trees at full depth"),
+        (found["bfmi"] < 0.2, f"E-BFMI {found['bfmi']:.2f}"),
+    ]
+    return [text for failed, text in checks if failed]
+
+
+def _finite(value: float, otherwise: float) -> float:
+    """Chains that never moved give NaN, which would pass every comparison."""
+    return value if np.isfinite(value) else otherwise

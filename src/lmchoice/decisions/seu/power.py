@@ -1,0 +1,139 @@
+"""Power: how often a design of a given size would detect a slope in α, or a κ other than 1."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lmchoice.decisions.data import Condition
+from lmchoice.decisions.seu import trends
+from lmchoice.decisions.seu.cache import Cache
+from lmchoice.decisions.seu.encoding import Problem
+from lmchoice.decisions.seu.forward import Simulator
+from lmchoice.decisions.seu.planning import resized
+from lmchoice.decisions.seu.posterior import sample
+from lmchoice.decisions.seu.presets import ChoiceModel
+from lmchoice.decisions.seu.recovery import Scenario, brief_sampler, proportion
+from lmchoice.errors import InputError
+
+WANTED = 0.8
+
+
+@dataclass(frozen=True)
+class Effect:
+    """`slope` is the change in α per unit of temperature, from `alpha` at the lowest one."""
+
+    alpha: float
+    slope: float | None = None
+    temperatures: tuple[float, ...] = ()
+    kappa: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.kappa is not None and not 0.001 <= self.kappa <= 1000:
+            raise InputError(f"κ must be from 0.001 to 1,000, got {self.kappa}")
+        if self.slope is None:
+            return
+        if (
+            len(set(self.temperatures)) < 2
+            or not np.isfinite([self.slope, *self.temperatures]).all()
+        ):
+            raise InputError("a slope needs to be a number, with two or more temperatures")
+        if min(self.alphas) <= 0:
+            raise InputError(
+                f"a slope of {self.slope:g} takes α from {self.alpha:g} to {min(self.alphas):g}: "
+                "give a higher α at the lowest temperature"
+            )
+
+    @property
+    def alphas(self) -> list[float]:
+        if self.slope is None:
+            return [self.alpha]
+        return [self.alpha + self.slope * (t - min(self.temperatures)) for t in self.temperatures]
+
+    def check_model(self, model: ChoiceModel, design: Condition) -> None:
+        if self.kappa is not None and len(model.parameters(design)) < 2:
+            raise InputError(
+                f"{model.name} cannot estimate κ here: use m_21 or m_31, with both contexts"
+            )
+        if "alpha" not in model.parameters(design):
+            raise InputError(f"{model.name} cannot estimate α without uncertain choices")
+
+
+def power(
+    model: ChoiceModel,
+    design: Condition,
+    effect: Effect,
+    scenario: Scenario,
+    sizes: Sequence[int],
+    runs: int,
+    seed: int,
+    cache: Cache,
+) -> dict[str, Any]:
+    """An effect is detected if its robust 90% interval lies wholly on the true side of none."""
+    inputs = [asdict(model), model.used(design).fingerprint, asdict(effect), asdict(scenario), seed]
+    rows = []
+    for menus in sorted(set(sizes)):
+        results = [
+            cache.record(
+                "power",
+                [*inputs, menus, index],
+                f"{model.name}, {menus} menus: simulation {index + 1} of {runs}",
+                partial(_simulate, model, design, effect, scenario, [seed, menus, index]),
+            )
+            for index in range(runs)
+        ]
+        rows += [
+            {
+                "effect": name,
+                "menus": menus,
+                "power": proportion([each["detected"][name] for each in results]),
+                "unconverged_fits": sum(each["unconverged"] for each in results),
+            }
+            for name in results[0]["detected"]
+        ]
+    enough = {row["effect"]: None for row in rows} | {
+        row["effect"]: row["menus"] for row in rows[::-1] if row["power"]["share"] >= WANTED
+    }
+    return {
+        "choice_model": model.name,
+        "simulations": runs,
+        "effect": {**asdict(effect), "temperatures": list(effect.temperatures)},
+        "by_size": rows,
+        "menus_needed": enough,
+    }
+
+
+def _simulate(
+    model: ChoiceModel, design: Condition, effect: Effect, scenario: Scenario, seed: list[int]
+) -> dict[str, Any]:
+    """One study: new menus, and one chooser whose α alone changes with temperature."""
+    rng = np.random.default_rng(seed)
+    simulator = Simulator(model, resized(design, seed[1], rng))
+    sampler = brief_sampler(seed[0], scenario.exact)
+    fits = []
+    for alpha in effect.alphas:
+        z = simulator.chooser(
+            np.random.default_rng([*seed, 1]),
+            alpha=alpha,
+            omega=alpha * (effect.kappa or 1),
+            first_position=scenario.first_position,
+        )
+        data = simulator.respond(z, rng, copy=scenario.copy, exact=scenario.exact)
+        fits.append(sample(Problem(model.as_robust(), [data]), sampler))
+    alphas, omegas = (np.array([fit.thinned(name) for fit in fits]) for name in ("alpha", "omega"))
+    detected = {}
+    if effect.slope is not None:
+        found = trends.trend(effect.temperatures, alphas)["slope"]
+        detected["slope"] = _detected(found, effect.slope)
+    if effect.kappa is not None:
+        found = trends.between_contexts(alphas, omegas)["aggregate"]["difference"]
+        detected["kappa"] = _detected(found, 1 - effect.kappa)
+    unconverged = sum(not fit.diagnostics["converged"] for fit in fits)
+    return {"detected": detected, "unconverged": unconverged}
+
+
+def _detected(interval: dict[str, float], truth: float) -> bool:
+    """With no true effect, either side counts: the result is the rate of false alarms."""
+    return (truth <= 0 and interval["q95"] < 0) or (truth >= 0 and interval["q05"] > 0)

@@ -1,0 +1,131 @@
+"""Parameter recovery and simulation-based calibration: fit choosers whose truth is known."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from lmchoice.decisions.data import Condition, Floats
+from lmchoice.decisions.seu import forward
+from lmchoice.decisions.seu.cache import Cache
+from lmchoice.decisions.seu.encoding import Problem
+from lmchoice.decisions.seu.posterior import sample
+from lmchoice.decisions.seu.presets import ChoiceModel
+from lmchoice.decisions.seu.settings import Sampler
+from lmchoice.errors import InputError
+
+RANKS = 100  # a truth's rank among 99 thinned draws is one of these
+BINS = 10
+MAX_SIMULATIONS = 10_000
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """How the simulated choosers behave. What is not in `planted` is drawn from the prior."""
+
+    copy: float = 0.0  # the chance that a repeat copies the menu's first choice
+    first_position: float = 0.0  # a bonus to the first position's logit
+    exact: bool = False  # whether the responses are probabilities
+    planted: Mapping[str, float] = field(default_factory=dict)  # alpha, omega
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.copy <= 1:
+            raise InputError(f"the chance of copying must be from 0 to 1, got {self.copy}")
+        if self.copy and self.exact:
+            raise InputError("exact probabilities cannot copy each other: leave out one of the two")
+        if not abs(self.first_position) <= 20:
+            raise InputError(f"the position bias must be from -20 to 20, got {self.first_position}")
+        for name, value in self.planted.items():
+            if not 0 < value <= 1e5:
+                raise InputError(f"{name} must be above 0 and at most 100,000, got {value}")
+
+
+def brief_sampler(seed: int, exact: bool = False) -> Sampler:
+    """Short chains: over many simulations their noise averages out."""
+    return Sampler(
+        chains=2, tune=200, draws=600 if exact else 300, retries=1, seed=seed, rough=True
+    )
+
+
+def recover(
+    model: ChoiceModel, design: Condition, scenario: Scenario, runs: int, seed: int, cache: Cache
+) -> dict[str, Any]:
+    """For the published and the robust form: each parameter's errors, coverage and ranks."""
+    simulator = forward.Simulator(model, design)
+    inputs = [asdict(model), model.used(design).fingerprint, asdict(scenario), seed]
+    results = [
+        cache.record(
+            "simulation",
+            [*inputs, index],
+            f"{model.name}: simulation {index + 1} of {runs}",
+            partial(_simulate, model, simulator, scenario, seed, index),
+        )
+        for index in range(runs)
+    ]
+    return {
+        "choice_model": model.name,
+        "simulations": runs,
+        # Only then do the simulations follow the model, so that ranks must be uniform.
+        "calibration_applies": scenario == Scenario(),
+        **_summary([each["published"] for each in results]),
+        "robust": _summary([each["robust"] for each in results]),
+    }
+
+
+def proportion(hits: Sequence[bool]) -> dict[str, float]:
+    """A share, with its 90% Wilson interval."""
+    low, high = stats.binomtest(int(sum(hits)), len(hits)).proportion_ci(0.9, "wilson")
+    return {"share": sum(hits) / len(hits), "q05": float(low), "q95": float(high)}
+
+
+def _simulate(
+    model: ChoiceModel, simulator: forward.Simulator, scenario: Scenario, seed: int, index: int
+) -> dict[str, Any]:
+    rng = np.random.default_rng([seed, index])
+    z = simulator.chooser(rng, first_position=scenario.first_position, **scenario.planted)
+    data = simulator.respond(z, rng, copy=scenario.copy, exact=scenario.exact)
+    truth = forward.traits(simulator.problem, z)
+    result = {}
+    for label, form in ("published", model), ("robust", model.as_robust()):
+        posterior = sample(Problem(form, [data]), brief_sampler(seed, scenario.exact))
+        traits = posterior.traits
+        found = {p: _against(truth[p][0], traits[p].ravel()) for p in posterior.parameters}
+        for k in range(design_steps := truth["delta"].size - 1):  # the last step follows
+            name = f"delta_{k + 1}" if design_steps > 1 else "delta"
+            found[name] = _against(truth["delta"][k], traits["delta"][..., k].ravel())
+        result[label] = {"parameters": found, "unconverged": not posterior.diagnostics["converged"]}
+    return result
+
+
+def _against(truth: float, draws: Floats) -> dict[str, float]:
+    thinned = draws[np.linspace(0, len(draws) - 1, RANKS - 1).astype(np.int64)]
+    q05, median, q95 = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
+    rank = int((thinned < truth).sum())
+    return {"truth": float(truth), "median": median, "q05": q05, "q95": q95, "rank": rank}
+
+
+def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:
+    parameters = {}
+    for name in results[0]["parameters"]:
+        runs = [each["parameters"][name] for each in results]
+        column = {key: np.array([run[key] for run in runs]) for key in runs[0]}
+        covered = (column["q05"] <= column["truth"]) & (column["truth"] <= column["q95"])
+        scale = np.asarray if name.startswith("delta") else np.log
+        error = scale(column["median"]) - scale(column["truth"])
+        counts = np.bincount(column["rank"] * BINS // RANKS, minlength=BINS)
+        parameters[name] = {
+            "coverage": proportion(covered.tolist()),
+            "bias": float(error.mean()),  # like the next two, in logarithms except for δ
+            "rmse": float(np.sqrt((error**2).mean())),
+            "width": float((scale(column["q95"]) - scale(column["q05"])).mean()),
+            "rank_counts": counts.tolist(),
+            "p_uniform": float(stats.chisquare(counts).pvalue),
+            "runs": runs,
+        }
+    return {
+        "parameters": parameters,
+        "unconverged_fits": sum(each["unconverged"] for each in results),
+    }

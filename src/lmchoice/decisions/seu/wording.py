@@ -1,0 +1,50 @@
+"""How results are put in words, in the terminal and in reports alike."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+ESTIMATE, LOWER_BOUND, NOT_MEASURED = "estimate", "lower bound", "not measured"
+NOT_CONVERGED = "not converged"
+SYMBOLS = {"alpha": "α", "omega": "ω", "kappa": "κ", "delta": "δ"}
+
+Entry = Mapping[str, Any]
+
+
+def number(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    magnitude = math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{min(max(2 - magnitude, 0), 3)}f}".replace("-", "−")
+
+
+def spanned(entry: Entry, flags: Sequence[str] = ()) -> str:
+    """A median with its 90% interval."""
+    text = f"{number(entry['median'])} [{number(entry['q05'])}, {number(entry['q95'])}]"
+    return flagged(text, flags)
+
+
+def measured(entry: Entry) -> str:
+    """A sensitivity, without the figures that the choices do not support."""
+    rest = [flag for flag in entry["flags"] if flag == NOT_CONVERGED]
+    if NOT_MEASURED in entry["flags"]:
+        return flagged(NOT_MEASURED, rest)
+    if LOWER_BOUND in entry["flags"]:
+        return flagged(f"at least {number(entry['q05'])}", rest)
+    return spanned(entry, rest)
+
+
+def flagged(text: str, flags: Sequence[str]) -> str:
+    return f"{text} ({', '.join(flags)})" if flags else text
+
+
+def series_name(entry: Entry) -> str:
+    """A model, with the factors of the series that it was fitted to."""
+    return ", ".join([entry["choice_model"], *entry["factors"].values()])
+
+
+def forms(entry: Entry) -> list[tuple[str, Entry]]:
+    return [("robust", entry["robust"]), ("published", entry)]
+
+
+def share(entry: Entry) -> str:
+    return f"{entry['share']:.0%} [{entry['q05']:.0%}, {entry['q95']:.0%}]"
