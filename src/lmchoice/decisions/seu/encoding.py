@@ -90,7 +90,7 @@ class Problem:
             "effects": prior.shape[1] - 1,
             "spread": 2 if self.pooling else 0,
             "departure": 2 * count if self.pooling else 0,
-            "position": 2 * count * (self._width - 1),
+            "position": 2 * count * self._width,
             "echo": 2 * count * 2,
         }
         displays = [

@@ -8,7 +8,7 @@ import numpy as np
 
 from lmchoice.decisions.data import Choices, Condition, Floats, Integers
 from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.model import POSITION_SCALE, Chooser, Data, evaluate
+from lmchoice.decisions.seu.model import Chooser, Data, evaluate, position_scale
 from lmchoice.decisions.seu.presets import ChoiceModel
 
 _NUMBERS_AT_ONCE = 1_000_000
@@ -94,7 +94,8 @@ class Simulator:
     ) -> Floats:
         """A z from the prior, but for what is planted. `first_position` is that logit's bonus."""
         z = rng.standard_normal(self.problem.size)
-        self.problem.block(z, "position")[:] = -first_position / POSITION_SCALE
+        position = self.problem.block(z, "position").reshape(2, -1)
+        position[:, 0], position[:, 1:] = 0, -first_position / position_scale(0.0)
         effects = self.problem.block(z, "effects")
         for slot, value in enumerate((alpha, omega)):
             row = self.problem.data.prior[slot]

@@ -22,7 +22,9 @@ import numpy as np
 
 from lmchoice.decisions.data import Floats, Integers
 
-POSITION_SCALE = 2.0  # b ~ N(0, 2)
+# b ~ N(0, τ), with τ = 2 · logistic(N(0, 2.5)). A fixed τ = 2 would inflate the sensitivities of a
+# chooser with no position bias: by a tenth, where 100 menus are all the evidence.
+POSITION_SCALE, POSITION_GATE = 2.0, 2.5
 ECHO_SCALE = 3.0  # log λ ~ N(0, 3): most of the mass is near independence or near copying
 
 # Columns of `Data.displays`. The pool's rows follow, in the order shown.
@@ -57,7 +59,7 @@ class Blocks(NamedTuple):
     effects: Floats  # γ, or for one condition its two sensitivities
     spread: Floats  # (2,) σ, with a free sign; empty for one condition
     departure: Floats  # (2J,) each condition's own z; empty for one condition
-    position: Floats  # (2J · (W - 1),)
+    position: Floats  # (2J · W,) for each slot τ, then b from the second position on
     echo: Floats  # (2J · 2,)
 
 
@@ -97,7 +99,8 @@ def log_density(z: Floats, data: Data) -> tuple[float, Floats]:
 
     parts, d = _split(z, data.blocks), _split(gradient, data.blocks)
     d_logs = _factors_back(chances, chooser.echo, data, d.echo)
-    d_scaled = _chances_back(d_logs, chances, chooser, data.displays, d.position)
+    d_scaled, d_position = _chances_back(d_logs, chances, chooser, data.displays)
+    _position_back(d_position, parts.position, d.position)
     d_utility = _values_back(d_scaled, chooser, data, d.weights)
     _sensitivity_back(d_scaled, chooser, parts, data, d)
     _utility_back(d_utility, chooser.utility, parts.utility, d.utility)
@@ -229,15 +232,32 @@ def _sensitivity_back(d_scaled: Floats, chooser: Chooser, z: Blocks, data: Data,
 
 @_compiled
 def _habits(z: Blocks, slots: int) -> tuple[Floats, Floats]:
-    """The position term b and the urn's λ. Their derivatives are taken where they are used."""
-    later = len(z.position) // slots
-    position, echo = np.zeros((slots, 1 + later)), np.zeros((slots, 2))
+    """The position term b, and the urn's λ, whose derivative is in `_factors_back`."""
+    own = z.position.reshape(slots, -1)
+    position, echo = np.zeros(own.shape), np.zeros((slots, 2))
     for slot in range(slots):
-        for w in range(later):
-            position[slot, 1 + w] = POSITION_SCALE * z.position[slot * later + w]
+        scale = position_scale(own[slot, 0])
+        for w in range(1, own.shape[1]):
+            position[slot, w] = scale * own[slot, w]
         for kind in range(2):
             echo[slot, kind] = math.exp(ECHO_SCALE * z.echo[2 * slot + kind])
     return position, echo
+
+
+@_compiled
+def position_scale(z: float) -> float:
+    return POSITION_SCALE / (1 + math.exp(-POSITION_GATE * z))
+
+
+@_compiled
+def _position_back(d_position: Floats, z: Floats, d_z: Floats) -> None:
+    own, d_own = z.reshape(d_position.shape), d_z.reshape(d_position.shape)
+    for slot in range(len(own)):
+        scale = position_scale(own[slot, 0])
+        d_scale = POSITION_GATE * scale * (1 - scale / POSITION_SCALE)
+        for w in range(1, own.shape[1]):
+            d_own[slot, w] += d_position[slot, w] * scale
+            d_own[slot, 0] += d_position[slot, w] * own[slot, w] * d_scale
 
 
 @_compiled
@@ -265,10 +285,9 @@ def _chances(chooser: Chooser, displays: Integers) -> tuple[Floats, Floats]:
 
 @_compiled
 def _chances_back(
-    d_logs: Floats, chances: Floats, chooser: Chooser, displays: Integers, d_position: Floats
-) -> Floats:
-    d_scaled = np.zeros(chooser.values.shape)
-    later = chooser.position.shape[1] - 1
+    d_logs: Floats, chances: Floats, chooser: Chooser, displays: Integers
+) -> tuple[Floats, Floats]:
+    d_scaled, d_position = np.zeros(chooser.values.shape), np.zeros(chooser.position.shape)
     for g in range(len(displays)):
         slot, size, total = displays[g, SLOT], displays[g, SIZE], 0.0
         for w in range(size):
@@ -276,9 +295,8 @@ def _chances_back(
         for w in range(size):
             d_logit = d_logs[g, w] - total * chances[g, w]
             d_scaled[slot, displays[g, MEMBERS + w]] += d_logit
-            if w and displays[g, POSITIONAL]:
-                d_position[slot * later + w - 1] += POSITION_SCALE * d_logit
-    return d_scaled
+            d_position[slot, w] += displays[g, POSITIONAL] * d_logit
+    return d_scaled, d_position
 
 
 @_compiled
