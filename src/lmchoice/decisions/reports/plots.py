@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from lmchoice.decisions.seu.wording import NOT_MEASURED, SYMBOLS, Entry, flagged, forms, series_name
 from lmchoice.report.figures import COLOURS, GREY
 from lmchoice.report.parts import Figure
+from lmchoice.text import harmless
 
 _MOST_CURVES = 12
 _WIDTH = 7.5
@@ -99,6 +100,8 @@ def _palette(names: Sequence[str]) -> dict[str, str]:
 
 
 def _short(name: str) -> str:
+    """A control character would make the whole SVG unreadable."""
+    name = harmless(name).replace("\n", " ")
     return name if len(name) <= 36 else f"{name[:16]}…{name[-19:]}"
 
 

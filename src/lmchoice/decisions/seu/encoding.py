@@ -173,11 +173,7 @@ class Problem:
 
 
 def _contrasts(consequences: int) -> Floats:
-    """(K, K - 1) orthonormal columns that sum to 0, which keep β's N(0, 1) prior.
-
-    The first is the linear trend, which lies close to any utility. Choices then inform one row
-    of the weights far more than the others, which suits a diagonal mass matrix.
-    """
+    """(K, K - 1) orthonormal columns that sum to 0. The first rises, as any utility does."""
     grid = np.linspace(-1, 1, consequences)
     basis, triangle = np.linalg.qr(np.polynomial.legendre.legvander(grid, consequences - 1))
     return np.asarray(basis * np.sign(np.diag(triangle)))[:, 1:]

@@ -12,6 +12,7 @@ from lmchoice.decisions.seu.model import Chooser, Data, evaluate, position_scale
 from lmchoice.decisions.seu.presets import ChoiceModel
 
 _NUMBERS_AT_ONCE = 1_000_000
+_WATCHED = 30
 
 
 class Batch(NamedTuple):
@@ -41,12 +42,15 @@ def traits(problem: Problem, z: Floats) -> dict[str, Floats]:
     """The named unknowns at draws (..., size), with those leading axes.
 
     alpha, omega and kappa are (..., J); delta is (..., K - 1); position is (..., 2J, W); echo is
-    (..., 2J, 2).
+    (..., 2J, 2); gaps are (..., J, some), between the expected utilities of the first items.
     """
     data = problem.data
     bare = data._replace(displays=data.displays[:0], factors=data.factors[:0])
-    kept = [(c.sensitivity, c.utility, c.position, c.echo) for c, *_ in batches(bare, z)]
-    sensitivity, utility, position, echo = (
+    kept = [
+        (c.sensitivity, c.utility, c.position, c.echo, np.diff(c.values[:, 0::2, :_WATCHED]))
+        for c, *_ in batches(bare, z)
+    ]
+    sensitivity, utility, position, echo, gaps = (
         np.concatenate(parts).reshape(*z.shape[:-1], *parts[0].shape[1:])
         for parts in zip(*kept, strict=True)
     )
@@ -58,6 +62,7 @@ def traits(problem: Problem, z: Floats) -> dict[str, Floats]:
         "delta": np.diff(utility),
         "position": position,
         "echo": echo,
+        "gaps": gaps,
     }
 
 

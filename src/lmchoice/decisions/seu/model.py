@@ -6,7 +6,7 @@ Every unknown is a function of one vector `z` of standard normals, so a prior dr
 
 Each stage is followed by its derivative, which reuses the stage's results. They share this file
 because Numba's cache notices edits only to the file of the function that it holds. Automatic
-differentiation of the same model was several times slower, and could not be cached.
+differentiation of the same model took twice as long, and half a minute to compile on every run.
 
 Axes: J conditions, K consequences, R items, S lotteries, W positions, G distinct displays. A
 "slot" is one context of one condition: 2j for uncertain choices, and 2j + 1 for risky ones.
@@ -65,6 +65,8 @@ class Blocks(NamedTuple):
 
 class Chooser(NamedTuple):
     utility: Floats  # (K,) from 0 to 1
+    contrasts: Floats  # (K, K - 1) β is these times the weights
+    scores: Floats  # (J, R, K - 1) the weights times the features
     beliefs: Floats  # (J, R, K)
     values: Floats  # (2J, max(R, S)) expected utilities η
     sensitivity: Floats  # (2J,) α, ω
@@ -78,10 +80,12 @@ def evaluate(z: Floats, data: Data) -> tuple[Chooser, Floats, Floats, Floats]:
     the logarithm of each factor of the likelihood."""
     parts = _split(z, data.blocks)
     utility = _utility(parts.utility)
-    beliefs = _beliefs(parts.weights, data)
+    contrasts = _turned(data.contrasts, utility)
+    scores, beliefs = _beliefs(parts.weights, contrasts, data.features)
     position, echo = _habits(parts, len(data.prior))
     values = _values(utility, beliefs, data.lotteries)
-    chooser = Chooser(utility, beliefs, values, _sensitivity(parts, data), position, echo)
+    sensitivity = _sensitivity(parts, data)
+    chooser = Chooser(utility, contrasts, scores, beliefs, values, sensitivity, position, echo)
     chances, logs = _chances(chooser, data.displays)
     return chooser, chances, logs, _factors(chances, logs, echo, data)
 
@@ -139,20 +143,72 @@ def _utility_back(d_utility: Floats, utility: Floats, z: Floats, d_z: Floats) ->
 
 
 @_compiled
-def _beliefs(weights: Floats, data: Data) -> Floats:
-    """ψ = softmax(β w)."""
-    conditions, items, rank = data.features.shape
-    size = len(data.contrasts)
+def _turned(contrasts: Floats, utility: Floats) -> Floats:
+    """The contrasts, rotated so that the first lies along the utility. β's prior is unchanged.
+
+    Choices then inform one row of the weights far more than the others, whatever δ is. That suits
+    a diagonal mass matrix, and frees δ to move.
+    """
+    along = _direction(utility)[0]
+    turned = np.empty(contrasts.shape)
+    for c in range(contrasts.shape[1]):
+        lean = _dot(along, contrasts[:, c]) / (1 + _dot(along, contrasts[:, 0]))
+        for k in range(len(along)):
+            turned[k, c] = contrasts[k, c] - lean * (along[k] + contrasts[k, 0]) if c else along[k]
+    return turned
+
+
+@_compiled
+def _turned_back(d_turned: Floats, contrasts: Floats, utility: Floats, d_utility: Floats) -> None:
+    along, length = _direction(utility)
+    first, d_along = contrasts[:, 0], d_turned[:, 0].copy()
+    room = 1 + _dot(along, first)
+    for c in range(1, contrasts.shape[1]):
+        lean = _dot(along, contrasts[:, c]) / room
+        d_lean = -_dot(d_turned[:, c], along) - _dot(d_turned[:, c], first)
+        for k in range(len(along)):
+            d_along[k] += (
+                d_lean * (contrasts[k, c] - lean * first[k]) / room - lean * d_turned[k, c]
+            )
+    radial, mean = _dot(d_along, along), d_along.sum() / len(along)
+    for k in range(len(along)):
+        d_utility[k] += (d_along[k] - radial * along[k] - mean) / length
+
+
+@_compiled
+def _direction(utility: Floats) -> tuple[Floats, float]:
+    """The centred utility as a unit vector, and its length."""
+    along, mean = np.empty(len(utility)), utility.sum() / len(utility)
+    length = math.sqrt(_dot(utility, utility) - len(utility) * mean**2)
+    for k in range(len(utility)):
+        along[k] = (utility[k] - mean) / length
+    return along, length
+
+
+@_compiled
+def _dot(first: Floats, second: Floats) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
+@_compiled
+def _beliefs(weights: Floats, contrasts: Floats, features: Floats) -> tuple[Floats, Floats]:
+    """β w along each contrast, and ψ = softmax(β w)."""
+    conditions, items, rank = features.shape
+    size = len(contrasts)
     by_contrast = weights.reshape(conditions, size - 1, rank)
-    beliefs = np.zeros((conditions, items, size))
+    scores, beliefs = np.empty((conditions, items, size - 1)), np.zeros((conditions, items, size))
     for j in range(conditions):
         for r in range(items):
             for c in range(size - 1):
                 score = 0.0
                 for i in range(rank):
-                    score += by_contrast[j, c, i] * data.features[j, r, i]
+                    score += by_contrast[j, c, i] * features[j, r, i]
+                scores[j, r, c] = score
                 for k in range(size):
-                    beliefs[j, r, k] += data.contrasts[k, c] * score
+                    beliefs[j, r, k] += contrasts[k, c] * score
             peak, total = beliefs[j, r, 0], 0.0
             for k in range(size):
                 peak = max(peak, beliefs[j, r, k])
@@ -161,7 +217,7 @@ def _beliefs(weights: Floats, data: Data) -> Floats:
                 total += beliefs[j, r, k]
             for k in range(size):
                 beliefs[j, r, k] /= total
-    return beliefs
+    return scores, beliefs
 
 
 @_compiled
@@ -178,10 +234,10 @@ def _values(utility: Floats, beliefs: Floats, lotteries: Floats) -> Floats:
 
 @_compiled
 def _values_back(d_scaled: Floats, chooser: Chooser, data: Data, d_weights: Floats) -> Floats:
-    """Through `_values` and `_beliefs`. `d_scaled` is the gradient in sensitivity × η."""
+    """Through `_values`, `_beliefs` and `_turned`, from the gradient in sensitivity × η."""
     conditions, items, rank = data.features.shape
     size = len(chooser.utility)
-    d_utility = np.zeros(size)
+    d_utility, d_contrasts = np.zeros(size), np.zeros((size, size - 1))
     by_contrast = d_weights.reshape(conditions, size - 1, rank)
     for j in range(conditions):
         for s in range(data.lotteries.shape[1]):
@@ -196,9 +252,12 @@ def _values_back(d_scaled: Floats, chooser: Chooser, data: Data, d_weights: Floa
                 d_score = 0.0
                 for k in range(size):
                     surplus = chooser.utility[k] - chooser.values[2 * j, r]
-                    d_score += d_value * chooser.beliefs[j, r, k] * surplus * data.contrasts[k, c]
+                    d_logit = d_value * chooser.beliefs[j, r, k] * surplus
+                    d_score += d_logit * chooser.contrasts[k, c]
+                    d_contrasts[k, c] += d_logit * chooser.scores[j, r, c]
                 for i in range(rank):
                     by_contrast[j, c, i] += d_score * data.features[j, r, i]
+    _turned_back(d_contrasts, data.contrasts, chooser.utility, d_utility)
     return d_utility
 
 

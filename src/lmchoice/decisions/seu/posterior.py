@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from lmchoice.decisions.seu import exact, forward
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.settings import METHOD, Sampler
 from lmchoice.store.records import key_of
+
+_TOP_UPS = 6
+_Run = tuple[Floats, dict[str, Floats]]
 
 
 @dataclass(frozen=True)
@@ -66,12 +70,17 @@ class Posterior:
 
         statistics = self.statistics
         mixing = [each for name in self.parameters for each in self.mixing_of[name]]
-        blocks = [self.replicas[0][0].block(self.z, name) for name in ("weights", "utility")]
-        others = np.moveaxis(np.concatenate(blocks, axis=-1), -1, 0)
+        # β itself has mirror images that no choice can tell apart, so what it implies is checked.
+        implied = [self.traits[name].reshape(*self.z.shape[:2], -1) for name in ("delta", "gaps")]
+        others = [
+            each
+            for each in np.moveaxis(np.concatenate(implied, axis=-1), -1, 0)
+            if np.ptp(each) > 1e-9
+        ]
         rest = max((nuts.rhat(self._centred(each), ranked=False) for each in others), default=1)
         found = {
             "rhat": max(each["rhat"] for each in mixing),
-            "rhat_weights": _finite(rest, 99),
+            "rhat_values": _finite(rest, 99),
             "ess_bulk": min(each["ess_bulk"] for each in mixing),
             "ess_tail": min(each["ess_tail"] for each in mixing),
             "divergences": int(statistics["diverging"].sum()),
@@ -84,46 +93,56 @@ class Posterior:
         problems = _problems(found, self.sampler.rough)
         return {**found, "converged": not problems, "problems": problems}
 
-    @property
-    def good_enough(self) -> bool:
-        """A published model is also held to an effective size of a quarter of the draws."""
-        exempt = self.problem.model.robust or self.sampler.rough
-        wanted = 0 if exempt else self.sampler.chains * self.sampler.draws / 4
-        return bool(self.diagnostics["converged"] and self.diagnostics["ess_bulk"] >= wanted)
-
     def _centred(self, draws: Floats) -> Floats:
         return np.concatenate([each - each.mean() for each in np.split(draws, len(self.replicas))])
 
 
 def sample(problem: Problem, sampler: Sampler) -> Posterior:
-    """The last attempt is returned even if it fails; its diagnostics say so."""
-    from lmchoice.decisions.seu import nuts
+    """Sample again with stricter settings until the checks pass, or the retries run out.
 
+    A published model that passes is also brought to an effective size of a quarter of the draws,
+    by adding chains.
+    """
     problems = replicas(problem, sampler.seed)
     # Conditions get chains of their own, so that draws can be paired across them.
-    seed = int(fit_key(problem, replace(sampler, retries=0))[-12:], 16)
+    seeds = count(int(fit_key(problem, replace(sampler, retries=0))[-12:], 16))
+    chains = sampler.chains if len(problems) == 1 else 2
+    wanted = 0 if problem.model.robust or sampler.rough else sampler.chains * sampler.draws / 4
     effort, attempt = sampler, 1
     while True:
-        chains = effort.chains if len(problems) == 1 else 2
-        runs = [
-            nuts.run(
-                each.merged,
-                chains=chains,
-                tune=effort.tune,
-                draws=max(20, effort.chains * effort.draws // (chains * len(problems))),
-                accept=effort.accept,
-                depth=effort.depth,
-                seed=seed + 1000 * attempt + index,
-            )
-            for index, each in enumerate(problems)
-        ]
-        # Single precision halves the files, and a stored fit must give what a fresh one does.
-        z = np.concatenate([z for z, _ in runs]).astype(np.float32).astype(np.float64)
-        statistics = {name: np.concatenate([s[name] for _, s in runs]) for name in runs[0][1]}
-        posterior = Posterior(problem, sampler, z, statistics, attempt)
-        if effort.retries <= 0 or posterior.good_enough:
+        runs: list[list[_Run]] = [[] for _ in problems]
+        draws = max(20, effort.chains * effort.draws // (chains * len(problems)))
+        for added in [chains] + [chains // 2] * _TOP_UPS:
+            for each, own in zip(problems, runs, strict=True):
+                own.append(_run(each, effort, added, draws, next(seeds)))
+            posterior = _joined(problem, sampler, [run for own in runs for run in own], attempt)
+            found = posterior.diagnostics
+            if not found["converged"] or found["ess_bulk"] >= wanted:
+                break
+        if found["converged"] or effort.retries <= 0:
             return posterior
         effort, attempt = effort.stricter(), attempt + 1
+
+
+def _run(problem: Problem, effort: Sampler, chains: int, draws: int, seed: int) -> _Run:
+    from lmchoice.decisions.seu import nuts
+
+    return nuts.run(
+        problem.merged,
+        chains=chains,
+        tune=effort.tune,
+        draws=draws,
+        accept=effort.accept,
+        depth=effort.depth,
+        seed=seed,
+    )
+
+
+def _joined(problem: Problem, sampler: Sampler, runs: list[_Run], attempts: int) -> Posterior:
+    # Single precision halves the files, and a stored fit must give what a fresh one does.
+    z = np.concatenate([z for z, _ in runs], dtype=np.float32).astype(np.float64)
+    statistics = {name: np.concatenate([s[name] for _, s in runs]) for name in runs[0][1]}
+    return Posterior(problem, sampler, z, statistics, attempts)
 
 
 def replicas(problem: Problem, seed: int) -> Sequence[Problem]:
@@ -148,12 +167,15 @@ def fit_key(problem: Problem, sampler: Sampler) -> str:
 
 
 def _problems(found: dict[str, float], rough: bool) -> list[str]:
-    """β and δ have a looser limit: the largest of many R-hats strays further by chance."""
-    most_rhat, most_of_weights, least_ess = (1.05, 1.15, 40) if rough else (1.01, 1.05, 400)
+    """δ and the values have a looser limit: the largest of many R-hats strays further by chance."""
+    most_rhat, most_of_values, least_ess = (1.05, 1.15, 40) if rough else (1.01, 1.05, 400)
     most_divergences = found["draws"] / 100 if rough else 0
     checks = [
         (found["rhat"] > most_rhat, f"R-hat {found['rhat']:.3f}"),
-        (found["rhat_weights"] > most_of_weights, f"R-hat {found['rhat_weights']:.2f} in β or δ"),
+        (
+            found["rhat_values"] > most_of_values,
+            f"R-hat {found['rhat_values']:.2f} in δ or the expected utilities",
+        ),
         (found["ess_bulk"] < least_ess, f"bulk ESS {found['ess_bulk']:.0f}"),
         (found["ess_tail"] < least_ess, f"tail ESS {found['ess_tail']:.0f}"),
         (found["divergences"] > most_divergences, f"{found['divergences']} divergences"),
