@@ -220,7 +220,7 @@ def _json_records(text: str, source: str) -> pd.DataFrame:
     """One object a line, or one list of objects."""
     is_list = text.lstrip().startswith("[")
     records: dict[int, object] = {}
-    for row, line in enumerate([text] if is_list else text.split("\n"), 1):
+    for row, line in enumerate([text] if is_list else re.split(r"\r\n?|\n", text), 1):
         try:
             if line.strip():
                 value = json.loads(line)

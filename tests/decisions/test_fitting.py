@@ -150,7 +150,10 @@ def test_odd_choosers_are_described_and_not_measured(chooser, reading, words):
     assert [each["reading"] for each in odd.values()] == [reading] * 2
     assert [each["reading"] for each in usual.values()] == ["estimate"] * 2
     assert sum(words in text for text in cautions(results)) == 2
-    assert all("no conclusion" in text for text in findings(results))
+    # A lower bound at the cooler temperature can still show a fall.
+    trend = "falls" if reading == "lower bound" else "no conclusion"
+    verdicts = [text.split(": ")[1].split(".")[0] for text in findings(results)]
+    assert verdicts == [trend, trend, "no conclusion"]
     assert "[" not in "".join(report.estimates(results).iloc[0])
 
 
@@ -247,6 +250,13 @@ def test_crossed_conditions_give_a_trend_for_each_series():
     assert pairs["x0", "y0"]["ratio"]["q05"] > 2
     assert any("x0 against y0 (m_21): higher in the first" in text for text in findings(results))
     assert list(designs(conditions, None)["linear"]) == ["temperature", "model: y vs x"]
+
+
+def test_identical_conditions_differ_by_an_interval_around_zero():
+    same = replace(plain.condition(), uncertain=None)
+    (pair,) = analysed([same, replace(same, name="b")])["pairs"]
+    assert pair["robust"]["p_higher"] == pytest.approx(0.5, abs=0.1)
+    assert pair["robust"]["difference"]["q05"] < -1 < 1 < pair["robust"]["difference"]["q95"]
 
 
 def test_slopes_by_hand():

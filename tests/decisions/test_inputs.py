@@ -93,7 +93,18 @@ def test_a_presentation_with_no_answer_is_left_out_and_counted():
     choices.loc[(choices.menu == "risky0") & (choices.presentation == 2), "chosen"] = np.nan
     (found,) = read(choices, *pools)
     assert len(found.risky.shown) == 35
-    assert found.notes == ("Presentations left out for having no answer: 1.",)
+    assert "Presentations left out for having no answer: 1." in found.notes
+
+
+def test_how_the_pools_were_read_is_said():
+    choices, features, lotteries = plain.long_tables(TRUTH[:1])
+    assert_same(found := read(choices, features.assign(Remarks="seen"), lotteries), TRUTH[:1])
+    assert found[0].notes == (
+        "Columns of text left out of the features: Remarks.",
+        "The consequences, from worst to best, are x0, x1, x2.",
+    )
+    with pytest.raises(InputError, match="row 1: x4 is 'NaN'"):
+        read(choices, features.assign(x4="NaN"), lotteries)
 
 
 CHOICES = (
@@ -124,6 +135,7 @@ TABLES = {
         ("features", "c,", "a,", "row 4: 'a' is listed twice"),
         ("lotteries", "0.8", "0.7", "lotteries.csv, row 3: the probabilities sum to 0.9"),
         ("lotteries", "0.2,0.8", "-0.2,1.2", "row 3: a probability is negative"),
+        ("lotteries", "bad,good", "p2,p1", "p2, p1 are numbered out of order"),
         ("lotteries", "q,", "a,", "row 2: the alternative 'a' is among both"),
     ],
 )

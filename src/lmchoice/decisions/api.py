@@ -13,7 +13,7 @@ from lmchoice.decisions.inputs.pools import Source
 from lmchoice.decisions.inputs.reading import Data, read_conditions, read_predictors
 from lmchoice.decisions.reports import check as check_report
 from lmchoice.decisions.reports import fit as fit_report
-from lmchoice.decisions.seu.analysis import analyse, check_plan
+from lmchoice.decisions.seu.analysis import analyse, check_plan, overview
 from lmchoice.decisions.seu.cache import Cache, Progress
 from lmchoice.decisions.seu.planning import Design, resized
 from lmchoice.decisions.seu.power import Effect, power
@@ -172,7 +172,7 @@ def check(
         cache, sizes = Cache(folder, progress), menus or _POWER_SIZES
         recovered = [] if for_power else plan.models
         return {
-            "design": condition.name,
+            "design": overview(plan.models[0].used(condition)),
             "scenario": asdict(scenario),
             "recovery": [recover(m, condition, scenario, runs, seed, cache) for m in recovered],
             "power": [

@@ -16,6 +16,7 @@ Integers = NDArray[np.int64]
 Context = Literal["uncertain", "risky"]
 CONTEXTS: tuple[Context, Context] = ("uncertain", "risky")
 
+MAX_CONDITIONS = 200
 MAX_MENU = 50
 MAX_POOL = 5_000
 MAX_CONSEQUENCES = 20

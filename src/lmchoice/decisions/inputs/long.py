@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lmchoice.decisions.data import CONTEXTS, Choices, Condition, Context
+from lmchoice.decisions.data import CONTEXTS, MAX_CONDITIONS, Choices, Condition, Context
 from lmchoice.decisions.inputs.pools import Pool, Pools, condition_keys
+from lmchoice.errors import InputError
 from lmchoice.tables import Table
 
 COLUMNS = ("menu", "alternative", "chosen")
@@ -48,6 +49,11 @@ def from_long(
     groups: dict[tuple[Any, ...], list[_Row]] = {}
     for key, row in zip(keys.to_numpy(object).tolist(), rows, strict=True):
         groups.setdefault(tuple(key), []).append(row)
+    if len(groups) > MAX_CONDITIONS:
+        raise InputError(
+            f"{table.source}: the columns {', '.join(keys.columns)} make {len(groups):,} "
+            f"conditions, and the limit is {MAX_CONDITIONS}; rename any that is not a setting"
+        )
 
     conditions = []
     for key, members in groups.items():
@@ -55,6 +61,8 @@ def from_long(
         own = {context: each.of(values) for context, each in pools.items()}
         contexts, missing = _contexts(table, members, own)
         label, factors = _label(values, keys)
+        notes = [note for context in contexts for note in pools[context].notes]
+        notes += [f"Presentations left out for having no answer: {missing}."] * bool(missing)
         conditions.append(
             Condition(
                 label or name,
@@ -63,7 +71,7 @@ def from_long(
                 values.get("temperature"),
                 factors,
                 size,
-                (f"Presentations left out for having no answer: {missing}.",) if missing else (),
+                tuple(notes),
             )
         )
     return conditions

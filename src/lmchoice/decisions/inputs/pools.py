@@ -16,7 +16,10 @@ Source = str | Path | pd.DataFrame
 
 # The columns that tell conditions apart, in any of the tables.
 CONDITION_COLUMNS = ("condition", "model", "prompt", "temperature")
-_NOT_VALUES = re.compile(r"alternative|context|description|label|name|notes?|text|(unnamed:_\d+)?")
+_NOT_VALUES = re.compile(
+    r"alternative|context|description|id|index|label|name|notes?|text|(unnamed:_\d+)?"
+)
+_NUMBER_IN_WORDS = r"(?i)nan|n/?a|null|none|[+-]?inf(?:inity)?|true|false|yes|no|#.*"
 
 
 class Pool(NamedTuple):
@@ -48,10 +51,15 @@ class Pools:
         self._names = table.text("alternative")
         self._keys = condition_keys(table)
         columns = [name for name in value_columns(table) if column_key(name) not in self._keys]
+        words = [name for name in columns if _is_words(table, name)]
+        columns = [name for name in columns if name not in words]
+        self.notes = [f"Columns of text left out of the {what}: {', '.join(words)}."] * bool(words)
         if not columns:
             raise InputError(f"{table.source} has no columns of {what}")
         self._values = np.column_stack([table.numbers(name) for name in columns])
         if context == "risky":
+            _check_order(table, columns)
+            self.notes.append(f"The consequences, from worst to best, are {', '.join(columns)}.")
             rows = table.frame.index
             self._values = as_distributions(
                 self._values, lambda index: f"{table.source}, row {rows[index]}"
@@ -69,3 +77,21 @@ class Pools:
         for name, column in self._keys.items():
             mine &= (column == condition[str(name)]).to_numpy(bool)
         return Pool({name: i for i, name in enumerate(self._names[mine])}, self._values[mine])
+
+
+def _is_words(table: Table, name: str) -> bool:
+    """A column of remarks, as against one of numbers that are missing or spoiled."""
+    cells = table.text(name, blanks=True)
+    cells = cells[cells != ""]
+    spelled = cells.str.contains("^[^-+−.,0-9]") & ~cells.str.fullmatch(_NUMBER_IN_WORDS)
+    return bool(len(cells) and spelled.all())
+
+
+def _check_order(table: Table, columns: list[str]) -> None:
+    """Only their order says which consequence is best, so their numbers must not contradict it."""
+    numbers = [int(found[0]) for name in columns if (found := re.search(r"\d{1,3}$", name))]
+    if len(numbers) == len(columns) and numbers != sorted(numbers):
+        raise InputError(
+            f"{table.source}: the columns {', '.join(columns)} are numbered out of order; "
+            "put them from the worst consequence to the best, and number them so"
+        )

@@ -121,9 +121,15 @@ def _symbol(name: str) -> str:
 def _setting(results: Entry) -> str:
     scenario = results["scenario"]
     responses = "exact probabilities" if scenario["exact"] else "sampled choices"
+    pools = ", ".join(
+        f"{each['alternatives']} {context} alternatives"
+        + ("" if results["power"] else f" in {each['presentations']} presentations")
+        for context, each in results["design"]["contexts"].items()
+    )
     return (
-        f"Design: {results['design']}. Responses are {responses}; a repeat copies with chance "
-        f"{scenario['copy']:g}; the first position gets a bonus of {scenario['first_position']:g}."
+        f"The design ({results['design']['name']}) has {pools}. Responses are {responses}; "
+        f"a repeat copies with chance {scenario['copy']:g}; "
+        f"the first position gets a bonus of {scenario['first_position']:g}."
     )
 
 

@@ -22,7 +22,10 @@ def cautions(results: Entry) -> list[str]:
     for fit in results["fits"]:
         for note in fit["notes"]:
             about.setdefault(note, {})[fit["condition"]] = None
-    found = [f"{_listed(list(names))}: {note}" for note, names in about.items()]
+    found = []
+    for note, names in about.items():
+        everywhere = len(names) == len(results["conditions"]) > 1
+        found.append(f"{'Every condition' if everywhere else _listed(list(names))}: {note}")
     for each in results["hierarchical"]:
         for label, form in each["forms"].items():
             if problems := form["diagnostics"]["problems"]:
@@ -44,14 +47,19 @@ def findings(results: Entry) -> list[str]:
     ]
 
 
-def direction(interval: Entry) -> int:
-    """1 or -1 if the 90% interval lies wholly on that side of zero, else 0."""
-    return int(interval["q05"] > 0) - int(interval["q95"] < 0)
+def _direction(interval: Entry, standing: Entry) -> int | None:
+    """1 or -1 if the 90% interval lies wholly on that side of zero, and 0 if it does not.
+
+    None if flags on the fits behind it leave that open.
+    """
+    side = int(interval["q05"] > 0) - int(interval["q95"] < 0)
+    return side if not standing["flags"] or side in standing.get("can_show", ()) else None
 
 
-def _verdict(interval: Entry, flags: Sequence[str], words: tuple[str, str, str]) -> str:
+def _verdict(interval: Entry, standing: Entry, words: tuple[str, str, str]) -> str:
     """`words` are for below zero, undecided and above."""
-    return "no conclusion" if flags else words[1 + direction(interval)]
+    side = _direction(interval, standing)
+    return "no conclusion" if side is None else words[1 + side]
 
 
 def _trend(entry: Entry) -> str:
@@ -59,7 +67,7 @@ def _trend(entry: Entry) -> str:
     words = "falls", "no clear trend", "rises"
     return (
         f"{SYMBOLS[entry['parameter']]} over temperature ({series_name(entry)}): "
-        f"{_verdict(found['slope'], found['flags'], words)}. The slope is "
+        f"{_verdict(found['slope'], found, words)}. The slope is "
         f"{spanned(found['slope'], found['flags'])}, and P(negative) = {found['p_negative']:.2f}."
     )
 
@@ -76,7 +84,7 @@ def _differences(results: Entry) -> list[str]:
     found = [
         f"{SYMBOLS[each['parameter']]} in {each['first']} against {each['second']} "
         f"({each['choice_model']}): "
-        f"{_verdict(each['robust']['difference'], each['robust']['flags'], words)}. "
+        f"{_verdict(each['robust']['difference'], each['robust'], words)}. "
         f"The ratio is {spanned(each['robust']['ratio'], each['robust']['flags'])}."
         for each in pairs[:_MOST_PAIRS]
     ]
@@ -85,11 +93,11 @@ def _differences(results: Entry) -> list[str]:
 
 
 def _context(entry: Entry) -> str:
-    found, flags = entry["robust"]["aggregate"], entry["robust"]["flags"]
+    found = entry["robust"]["aggregate"]
     words = "ω is higher", "no clear difference", "α is higher at this scale of the features"
     return (
-        f"α against ω ({series_name(entry)}): {_verdict(found['difference'], flags, words)}. "
-        f"The mean of α − ω is {spanned(found['difference'], flags)}."
+        f"α against ω ({series_name(entry)}): {_verdict(found['difference'], found, words)}. "
+        f"The mean of α − ω is {spanned(found['difference'], found['flags'])}."
     )
 
 
@@ -99,7 +107,7 @@ def _hierarchy(entry: Entry) -> Iterator[str]:
         words = "negative", "no clear effect", "positive"
         yield (
             f"Effect of {effect['predictor']} on log {SYMBOLS[effect['parameter']]} ({name}): "
-            f"{_verdict(effect, effect['flags'], words)}, {spanned(effect, effect['flags'])}."
+            f"{_verdict(effect, effect, words)}, {spanned(effect, effect['flags'])}."
         )
     if "curved" in forms:
         linear = {effect["predictor"] for effect in forms["linear"]["effects"]}
@@ -131,23 +139,21 @@ def _survival(variations: Sequence[Entry]) -> Iterator[str]:
     """Whether each conclusion is the same under every variation."""
     verdicts: dict[str, dict[str, int | None]] = {}
     for each in variations:
-        claims = [
-            (f"trend in {SYMBOLS[t['parameter']]} ({series_name(t)})", t["slope"], t["flags"])
+        sides = {
+            f"the trend in {SYMBOLS[t['parameter']]} ({series_name(t)})": _direction(t["slope"], t)
             for t in each["trends"]
-        ] + [
-            (f"α against ω ({series_name(c)})", c["aggregate"]["difference"], c["flags"])
-            for c in each["contexts"]
-        ]
-        for subject, interval, flags in claims:
-            verdicts.setdefault(subject, {})[each["variation"]] = (
-                None if flags else direction(interval)
-            )
+        }
+        for entry in each["contexts"]:
+            mean = entry["aggregate"]
+            sides[f"α against ω ({series_name(entry)})"] = _direction(mean["difference"], mean)
+        for subject, side in sides.items():
+            verdicts.setdefault(subject, {})[each["variation"]] = side
     for subject, by_variation in verdicts.items():
         if (first := next(iter(by_variation.values()))) is None:
             continue
         changed = [label for label, verdict in by_variation.items() if verdict != first]
         ending = (
-            f"does not hold with: {'; '.join(changed)}" if changed else "holds in every variation"
+            f"changes with: {'; '.join(changed)}" if changed else "is the same in every variation"
         )
         yield f"The conclusion on {subject} {ending}."
 

@@ -227,7 +227,7 @@ def _contexts(results: Entry) -> list[Part]:
             "Model": series_name(each),
             "Form": label,
             "Condition": name,
-            "α − ω": spanned(found["difference"], form["flags"]),
+            "α − ω": spanned(found["difference"], found["flags"]),
             "κ = ω / α": spanned(found["kappa"]) if "kappa" in found else None,
             "P(α > ω) = P(κ < 1)": found["p_higher"],
         }
@@ -249,17 +249,23 @@ def _sensitivity(results: Entry) -> list[Part]:
         priors = "; ".join(
             f"{SYMBOLS[n]} ({p['mu']:g}, {p['sigma']:g})" for n, p in each["priors"].items()
         )
-        claims = [(t, f"slope of {SYMBOLS[t['parameter']]}", t["slope"]) for t in each["trends"]]
-        claims += [(c, "mean of α − ω", c["aggregate"]["difference"]) for c in each["contexts"]]
+        claims = [
+            (t, f"slope of {SYMBOLS[t['parameter']]}", spanned(t["slope"], t["flags"]))
+            for t in each["trends"]
+        ]
+        claims += [
+            (c, "mean of α − ω", spanned(c["aggregate"]["difference"], c["aggregate"]["flags"]))
+            for c in each["contexts"]
+        ]
         rows += [
             {
                 "Model": series_name(entry),
                 "Quantity": quantity,
                 "Variation": each["variation"],
                 "Log-normal priors": priors,
-                "Robust": spanned(interval, entry["flags"]),
+                "Robust": figures,
             }
-            for entry, quantity, interval in claims
+            for entry, quantity, figures in claims
         ]
     if not rows:
         return []
@@ -273,6 +279,4 @@ def _data(results: Entry) -> pd.DataFrame:
         for each in results["conditions"]
         for context, found in each["contexts"].items()
     ]
-    return _shown(
-        pd.DataFrame(rows).astype({"features": "Int64", "choices": "Int64"}), ["features"]
-    )
+    return _shown(pd.DataFrame(rows).astype({"features": "Int64", "choices": "Int64"}), [])

@@ -106,7 +106,7 @@ def _contexts(results: Entry) -> Rows:
             names = [*each["conditions"], "mean over conditions"]
             for name, found in zip(names, [*form["by_condition"], form["aggregate"]], strict=True):
                 head = _some(each, "choice_model", "factors") | {"form": label, "condition": name}
-                yield head | found | _some(form, "flags")
+                yield head | {key: value for key, value in found.items() if key != "can_show"}
 
 
 def _calibration(results: Entry) -> Rows:

@@ -1,6 +1,7 @@
 """Trends, pairs and contexts from one model's fits, for the published and the robust form."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,17 @@ import numpy as np
 from lmchoice.decisions.data import Floats
 from lmchoice.decisions.seu import trends
 from lmchoice.decisions.seu.fits import Fit, Form
+from lmchoice.decisions.seu.wording import LOWER_BOUND
 
 
 def slopes(fits: Sequence[Fit]) -> list[dict[str, Any]]:
     """A trend for each series over temperature, and each sensitivity."""
-    found = []
-    for members in _series(fits):
-        if heat := trends.temperatures_of([fit.condition for fit in members]):
-            found += [
-                _heading(members, name) | {"temperatures": heat} | _slopes(members, name, heat)
-                for name in _shared(members)
-            ]
-    return found
+    return [
+        {**_heading(members, name), "temperatures": heat, **_both(members, _slope, name, heat)}
+        for members in _series(fits)
+        if (heat := trends.temperatures_of([fit.condition for fit in members]))
+        for name in _shared(members)
+    ]
 
 
 def pairs(fits: Sequence[Fit]) -> list[dict[str, Any]]:
@@ -30,7 +30,7 @@ def pairs(fits: Sequence[Fit]) -> list[dict[str, Any]]:
             "parameter": name,
             "first": fits[i].condition.name,
             "second": fits[j].condition.name,
-            **_both([fits[i], fits[j]], [name], lambda draws: trends.contrast(*draws)),
+            **_both([fits[i], fits[j]], _pair, name),
         }
         for name in ("alpha", "omega", "kappa")
         for i, j in indices
@@ -41,28 +41,64 @@ def pairs(fits: Sequence[Fit]) -> list[dict[str, Any]]:
 def contexts(fits: Sequence[Fit]) -> list[dict[str, Any]]:
     """α against ω, for each series of a model that has both."""
     return [
-        _heading(members, "kappa") | _both(members, ["alpha", "omega"], trends.between_contexts)
+        _heading(members, "kappa") | _both(members, _contexts)
         for members in _series(fits)
         if {"alpha", "omega"} <= set(_shared(members))
     ]
 
 
-def over(
-    forms: Sequence[Form], names: Sequence[str], compute: Callable[..., Any]
-) -> dict[str, Any]:
-    """`compute` of each parameter's draws (conditions, draws), with the flags of all it used."""
-    draws: list[Floats] = [np.array([form.draws[name] for form in forms]) for name in names]
-    flags = {flag for form in forms for name in names for flag in form.flags(name)}
-    return {**compute(*draws), "flags": sorted(flags)}
+def _slope(name: str, temperatures: list[float], forms: Sequence[Form]) -> dict[str, Any]:
+    signs = np.sign(np.array(temperatures) - np.mean(temperatures)).tolist()
+    return trends.trend(temperatures, _draws(forms, name)) | _standing(forms, {name: signs})
 
 
-def _slopes(fits: Sequence[Fit], name: str, temperatures: list[float]) -> dict[str, Any]:
-    return _both(fits, [name], lambda draws: trends.trend(temperatures, draws))
+def _pair(name: str, forms: Sequence[Form]) -> dict[str, Any]:
+    return trends.contrast(*_draws(forms, name)) | _standing(forms, {name: [1, -1]})
 
 
-def _both(fits: Sequence[Fit], names: Sequence[str], compute: Callable[..., Any]) -> dict[str, Any]:
-    robust = over([fit.robust for fit in fits], names, compute)
-    return {**over([fit.published for fit in fits], names, compute), "robust": robust}
+def _contexts(forms: Sequence[Form]) -> dict[str, Any]:
+    def standing(some: Sequence[Form]) -> dict[str, Any]:
+        return _standing(some, {"alpha": [1] * len(some), "omega": [-1] * len(some)})
+
+    found = trends.between_contexts(_draws(forms, "alpha"), _draws(forms, "omega"))
+    for each, form in zip(found["by_condition"], forms, strict=True):
+        each |= standing([form])
+    found["aggregate"] |= standing(forms)
+    return found
+
+
+def _draws(forms: Sequence[Form], name: str) -> Floats:
+    """(conditions, draws). Each row is turned by its own amount: conditions with identical
+    choices share one fit, and their difference must not come out as exactly zero."""
+    rows = [form.draws[name] for form in forms]
+    return np.array([np.roll(row, i * len(row) // len(rows)) for i, row in enumerate(rows)])
+
+
+def _standing(forms: Sequence[Form], signs: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+    """The flags of all that a statistic uses, and the signs that it can still establish.
+
+    `signs` says which way each sensitivity moves the statistic. If a lower bound already makes it
+    clearly positive, any higher value would too.
+    """
+    marks = [
+        (flag, sign)
+        for name, own in signs.items()
+        for form, sign in zip(forms, own, strict=True)
+        for flag in form.flags(name)
+    ]
+    return {
+        "flags": sorted({flag for flag, _ in marks}),
+        "can_show": [
+            side
+            for side in (-1, 1)
+            if all(flag == LOWER_BOUND and sign * side >= 0 for flag, sign in marks)
+        ],
+    }
+
+
+def _both(fits: Sequence[Fit], compute: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    of = partial(compute, *arguments)
+    return {**of([fit.published for fit in fits]), "robust": of([fit.robust for fit in fits])}
 
 
 def _series(fits: Sequence[Fit]) -> list[list[Fit]]:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from lmchoice.decisions.data import Condition
+from lmchoice.decisions.data import MAX_CONDITIONS, Condition
 from lmchoice.decisions.seu import across, trends
 from lmchoice.decisions.seu.cache import Cache, Progress
 from lmchoice.decisions.seu.calibration import maximiser_rates
@@ -20,7 +20,6 @@ from lmchoice.decisions.seu.settings import Plan
 from lmchoice.errors import InputError
 from lmchoice.store.folder import RunFolder
 
-MAX_CONDITIONS = 200
 MAX_NUMBERS = 20_000_000  # in one fit's draws; retries and copies take that towards 2 GB
 
 
@@ -39,7 +38,7 @@ def analyse(
     grid = [[fit_condition(m, each, plan.sampler, cache) for m in models] for each in conditions]
     by_model = list(zip(*grid, strict=True))
     return {
-        "conditions": [_overview(each) for each in conditions],
+        "conditions": [overview(each) for each in conditions],
         "sampler": asdict(plan.sampler),
         "fits": [fit.entry() for row in grid for fit in row],
         "trends": [each for fits in by_model for each in across.slopes(fits)],
@@ -80,6 +79,10 @@ def check_plan(conditions: Sequence[Condition], plan: Plan) -> None:
         used = [model.used(each) for each in conditions]
         if pooled := model.name in plan.hierarchical:
             designs(used, plan.design)
+        menus = [sum(choices.menus for choices in c.contexts.values()) for c in used]
+        held = (sum(menus) if pooled else max(menus)) * plan.compare
+        if held * plan.sampler.chains * plan.sampler.draws > MAX_NUMBERS:
+            raise InputError(f"{held:,} menus are too many to compare models on: use fewer draws")
         sizes = [(c.consequences - 1) * min(c.uncertain.pool.shape) for c in used if c.uncertain]
         unknowns = sum(sizes) if pooled else max(sizes, default=0)
         if unknowns * plan.sampler.chains * plan.sampler.draws > MAX_NUMBERS:
@@ -90,7 +93,8 @@ def check_plan(conditions: Sequence[Condition], plan: Plan) -> None:
             )
 
 
-def _overview(condition: Condition) -> dict[str, Any]:
+def overview(condition: Condition) -> dict[str, Any]:
+    """A condition's sizes."""
     return {
         "name": condition.name,
         "temperature": condition.temperature,

@@ -72,6 +72,8 @@ class Posterior:
         mixing = [each for name in self.parameters for each in self.mixing_of[name]]
         # β itself has mirror images that no choice can tell apart, so what it implies is checked.
         implied = [self.traits[name].reshape(*self.z.shape[:2], -1) for name in ("delta", "gaps")]
+        if self.problem.pooling:
+            implied.append(self.replicas[0][0].block(self.z, "effects"))
         others = [
             each
             for each in np.moveaxis(np.concatenate(implied, axis=-1), -1, 0)
