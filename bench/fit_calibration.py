@@ -1,6 +1,6 @@
 """Coverage of 90% intervals, calibration ranks, and recovery from exact probabilities.
 
-    python bench/fit_calibration.py [--out DIR] [--scale 1.0] [CASE ...]
+    python -m bench.fit_calibration [--out DIR] [--scale 1.0] [CASE ...]
 
 All cases take about 40 CPU minutes. With --out, an interrupted run resumes.
 """
