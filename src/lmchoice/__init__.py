@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lmchoice.answers.distribution import Distribution, to_frame
     from lmchoice.answers.draws import Draws, draw
     from lmchoice.api import load, pick, sweep
+    from lmchoice.decisions.api import check, fit
     from lmchoice.logs.tally import Tally, tally
     from lmchoice.studies import Run, compare, rebuild_report, run
 
@@ -25,8 +26,10 @@ __all__ = [
     "ServiceError",
     "StorageError",
     "Tally",
+    "check",
     "compare",
     "draw",
+    "fit",
     "load",
     "pick",
     "rebuild_report",
@@ -51,6 +54,8 @@ _HOMES = {
     "compare": "studies",
     "rebuild_report": "studies",
     "run": "studies",
+    "fit": "decisions.api",
+    "check": "decisions.api",
     "tally": "logs.tally",
     "Tally": "logs.tally",
 }

@@ -21,10 +21,18 @@ from lmchoice.store.folder import RunFolder, is_run_folder, open_folder
 
 PathLike = str | os.PathLike[str]
 
-# A kind's package holds builtin.yaml, quick.yaml, `study.<schema>` and `collect.collect`.
-_SCHEMAS = {"numbers": "NumberStudy"}
+# Each kind's package and the class of its file. The package holds builtin.yaml, quick.yaml,
+# schema.py and collect.py.
+_KINDS = {"numbers": ("numbers", "NumberStudy"), "decisions": ("decisions.study", "DecisionStudy")}
 # The module whose `build_report` reads each kind of run folder.
-_REPORTS = {"numbers": "numbers.report", "comparison": "numbers.compare", "tally": "logs.report"}
+_REPORTS = {
+    "numbers": "numbers.report",
+    "decisions": "decisions.study.report",
+    "comparison": "numbers.compare",
+    "tally": "logs.report",
+    "fit": "decisions.reports.fit",
+    "check": "decisions.reports.check",
+}
 
 
 @dataclass(frozen=True)
@@ -41,18 +49,18 @@ class Run:
 
 
 def builtin_text(kind: str, file: str = "builtin") -> str:
-    if kind not in _SCHEMAS:
-        raise InputError(f"{kind!r} is not a built-in study; there is: {', '.join(_SCHEMAS)}")
-    return files(f"lmchoice.{kind}").joinpath(f"{file}.yaml").read_text(encoding="utf-8")
+    if kind not in _KINDS:
+        raise InputError(f"{kind!r} is not a built-in study; there is: {', '.join(_KINDS)}")
+    return files(f"lmchoice.{_KINDS[kind][0]}").joinpath(f"{file}.yaml").read_text(encoding="utf-8")
 
 
 def read_study(study: PathLike, *, quick: bool = False, precision: str | None = None) -> Study:
     """A built-in's name, or a file. Keys that a file leaves out take the built-in's values."""
     name = os.fspath(study)
-    if name in _SCHEMAS:
+    if name in _KINDS:
         file = StudyFile(builtin_text(name), f"the built-in study {name}")
     elif not Path(name).exists():
-        raise InputError(f"{name} is neither a file nor a built-in study ({', '.join(_SCHEMAS)})")
+        raise InputError(f"{name} is neither a file nor a built-in study ({', '.join(_KINDS)})")
     elif quick:
         raise InputError("--quick goes with a built-in study; in a file, set the sizes yourself")
     else:
@@ -60,11 +68,13 @@ def read_study(study: PathLike, *, quick: bool = False, precision: str | None = 
     kind = file.data.get("kind")
     if kind is None and (near := get_close_matches("kind", list(file.data), n=1, cutoff=0.7)):
         raise InputError(f"{file.at((near[0],))}: unknown key {near[0]!r}; did you mean 'kind'?")
-    if not isinstance(kind, str) or kind not in _SCHEMAS:
-        raise InputError(f"{file.at(('kind',))}: `kind` must be one of: {', '.join(_SCHEMAS)}")
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise InputError(f"{file.at(('kind',))}: `kind` must be one of: {', '.join(_KINDS)}")
     overrides = StudyFile(builtin_text(kind, "quick"), "quick").data if quick else {}
     overrides |= {} if precision is None else {"precision": precision}
-    schema: type[Study] = getattr(import_module(f"lmchoice.{kind}.study"), _SCHEMAS[kind])
+    schema: type[Study] = getattr(
+        import_module(f"lmchoice.{_KINDS[kind][0]}.schema"), _KINDS[kind][1]
+    )
     return file.validate(schema, StudyFile(builtin_text(kind), kind).data, overrides)
 
 
@@ -102,7 +112,7 @@ def run(
         timeout=timeout,
         meter=Meter(max_requests),
     )
-    collect = import_module(f"lmchoice.{settings.kind}.collect").collect
+    collect = import_module(f"lmchoice.{_KINDS[settings.kind][0]}.collect").collect
     with ExitStack() as stack:
         path = Path(out)
         if dry_run and not is_run_folder(path):

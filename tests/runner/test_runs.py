@@ -170,6 +170,11 @@ def test_a_resume_keeps_its_precision_when_memory_is_short(study, finished, copy
     assert tables(lmchoice.run(study, copy).path) == tables(finished.path)
 
 
+def hear_ctrl_c():
+    """A job in the background starts with it ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def command(study, out):
     return [sys.executable, "-m", "lmchoice", "run", str(study), "--out", str(out)]
 
@@ -178,7 +183,9 @@ def test_after_ctrl_c_and_kill_9_the_same_command_gives_the_same_tables(study, f
     out = tmp_path / "run"
     for ending, status in (signal.SIGINT, 130), (signal.SIGKILL, -9):
         before = stored(out) if out.exists() else 0
-        with subprocess.Popen(command(study, out), stderr=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(
+            command(study, out), stderr=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c
+        ) as process:
             assert any("remaining" in line for line in process.stderr)  # after the first batch
             process.send_signal(ending)
             assert "Traceback" not in process.stderr.read()

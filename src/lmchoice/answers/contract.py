@@ -84,6 +84,13 @@ class Backend(Protocol):
         """Lists of (a request's place, its reply), as they are ready."""
 
 
+class Embeds(Protocol):
+    def embeddings(
+        self, batches: Sequence[Sequence[str]]
+    ) -> Iterator[list[tuple[int, list[list[float]]]]]:
+        """Lists of (a batch's place, a vector for each of its texts), as they are ready."""
+
+
 class Model(Backend, Protocol):
     """A source of logits."""
 

@@ -38,6 +38,10 @@ _REFUSAL = re.compile(
 _ARTICLE = re.compile(r"(?:a|A|I)(?: (?!(?:is|or|and|because)\b)[a-z]|['’][a-z])")
 
 
+def without_thoughts(text: str) -> str:
+    return _THOUGHTS.sub("", text)
+
+
 class Parser:
     """`cut_at` are texts that end an answer, such as a line break in a completion."""
 
@@ -51,7 +55,7 @@ class Parser:
         """The index of the option that a reply gives, or why it gives none."""
         if finish == "refusal":
             return "refused"
-        answer = _THOUGHTS.sub("", text).lstrip()
+        answer = without_thoughts(text).lstrip()
         if (
             self._cut
             and answer.rstrip() not in self._index

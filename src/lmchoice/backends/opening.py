@@ -2,13 +2,16 @@
 
 import os
 from importlib import import_module
+from typing import cast
 
 from lmchoice.answers.contract import Backend
 from lmchoice.backends.access import Access, service_of
 from lmchoice.errors import InputError
 
 
-def open_model(name: str | os.PathLike[str], access: Access | None = None) -> Backend:
+def open_model(
+    name: str | os.PathLike[str], access: Access | None = None, *, embeds: bool = False
+) -> Backend:
     """A model that has fetched no weights and spent nothing, so a bad question costs little."""
     if not isinstance(name, str | os.PathLike):
         raise InputError(
@@ -18,6 +21,10 @@ def open_model(name: str | os.PathLike[str], access: Access | None = None) -> Ba
     if (service := service_of(name)) is None:
         if access.base_url or access.file_url:
             raise InputError(f"a base URL goes with a served model, such as openai:{name}")
+        if embeds:
+            from lmchoice.backends.huggingface.embedder import Embedder
+
+            return cast(Backend, Embedder(name, access))
         from lmchoice.backends.huggingface.model import HuggingFaceModel
 
         return HuggingFaceModel(name, access)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lmchoice.cli import draw, pick, study, tally
+from lmchoice.cli import check, draw, fit, pick, study, tally
 from lmchoice.cli.terminal import note
 from lmchoice.errors import LmchoiceError
 
@@ -25,6 +25,8 @@ for command in (
     study.init,
     study.report,
     study.compare,
+    fit.fit,
+    check.check,
 ):
     app.command()(command)
 

@@ -16,7 +16,9 @@ SOME_MODELS_FAILED = 3
 
 
 def run(
-    study: Annotated[str, Argument(metavar="STUDY", help="A YAML file, or a built-in: numbers.")],
+    study: Annotated[
+        str, Argument(metavar="STUDY", help="A YAML file, or a built-in: numbers or decisions.")
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
     model: Annotated[
         list[str] | None,
@@ -73,7 +75,7 @@ def run(
 
 
 def init(
-    study: Annotated[str, Argument(metavar="STUDY", help="A built-in: numbers.")],
+    study: Annotated[str, Argument(metavar="STUDY", help="A built-in: numbers or decisions.")],
     out: Annotated[Path | None, Option(metavar="FILE", help="[default: STUDY.yaml]")] = None,
 ) -> None:
     """Write a built-in study as a commented file to edit."""

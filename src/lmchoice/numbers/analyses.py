@@ -13,7 +13,7 @@ from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.parser import MISSES
 from lmchoice.numbers import heuristics
 from lmchoice.numbers.results import LABELS, SETTING, Results
-from lmchoice.numbers.study import INTEGERS
+from lmchoice.numbers.schema import INTEGERS
 
 SUMMARIES = ["valid_mass", "tv", "tv_normalized", "entropy_deficit", "support", "mode", "p_mode"]
 SPREAD = ["count", "median", "q25", "q75", "wordings", "wording_low", "wording_high"]

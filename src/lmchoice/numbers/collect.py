@@ -10,7 +10,7 @@ from lmchoice.answers.validation import count_answers
 from lmchoice.backends.access import service_of
 from lmchoice.errors import InputError, LmchoiceError
 from lmchoice.numbers.lines import labels, pair_up
-from lmchoice.numbers.study import INTEGERS, Choice, NumberStudy, Wording
+from lmchoice.numbers.schema import INTEGERS, Choice, NumberStudy, Wording
 from lmchoice.runner.cells import AskCell, CheckCell, ModelRef, Outcome
 from lmchoice.runner.reading import index_entry
 from lmchoice.runner.runner import Runner

@@ -7,7 +7,7 @@ from lmchoice.numbers.analyses import Analyses
 from lmchoice.numbers.findings import basis, findings, inexact
 from lmchoice.numbers.heuristics import MEASURES
 from lmchoice.numbers.results import LABELS, Results
-from lmchoice.numbers.study import INTEGERS
+from lmchoice.numbers.schema import INTEGERS
 from lmchoice.numbers.validation import FALSE_ALARMS, reply_table, validation_table
 from lmchoice.report.explorer import View, explorer
 from lmchoice.report.parts import (

@@ -12,7 +12,7 @@ from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.parser import MISSES
-from lmchoice.numbers.study import INTEGERS, NumberStudy
+from lmchoice.numbers.schema import INTEGERS, NumberStudy
 from lmchoice.runner.reading import read_cell
 from lmchoice.store.folder import RunFolder
 

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import takewhile
+from operator import eq
 from typing import Any, cast
 
 from lmchoice.answers.asking import route
-from lmchoice.answers.contract import Backend, Model
+from lmchoice.answers.contract import Backend, Embeds, Model, Rendered
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan, plan
 from lmchoice.answers.replies import Cost, Request
 from lmchoice.runner import cells
-from lmchoice.runner.cells import AskCell, Cell, CheckCell, Outcome
+from lmchoice.runner.cells import AskCell, Cell, CheckCell, EmbedCell, Outcome, TextCell
 from lmchoice.store.records import Records
 
-_BATCH_TOKENS = 2_000  # seconds of work on a CPU, which is the most that a crash loses
+_BATCH_TOKENS = 3_000  # seconds of work on a CPU, which is the most that a crash loses
+_EMBEDDED_AT_ONCE = 32
 _GENERATING = 2  # a generated token costs a CPU about as much as two read in a tree
 
 Part = tuple[float, dict[str, Any]]  # a share of a batch, and records to store together
@@ -35,10 +38,28 @@ class Preparation:
         self._exact: dict[tuple[Decoding, ...], dict[tuple[str, ...], Plan]] = {}
         self._requests: dict[str, Request] = {}
         self._checks: dict[str, tuple[Plan, Decoding]] = {}
-        self.outcomes = [
-            self._ask(cell) if isinstance(cell, AskCell) else self._check(cell) for cell in asked
+        self._texts: dict[str, str] = {}
+        self.outcomes = list(map(self._outcome, asked))
+        self.batches = [
+            *self._exact_batches(),
+            *self._reply_batches(),
+            *self._check_batches(),
+            *self._embedding_batches(),
         ]
-        self.batches = [*self._exact_batches(), *self._reply_batches(), *self._check_batches()]
+
+    def _outcome(self, cell: Cell) -> Outcome | None:
+        source = self._backend.source
+        if isinstance(cell, TextCell):
+            prompt = self._backend.preview(cell.request)
+            outcome = Outcome(
+                source, prompt, (cells.reply_key(source, prompt, cell.request),), replies=1
+            )
+            self._requests[outcome.records[0]] = cell.request
+            return outcome
+        if isinstance(cell, EmbedCell):
+            self._texts[key := cells.embedding_key(source, cell.text)] = cell.text
+            return Outcome(source, Rendered(cell.text, (), raw=True), (key,))
+        return self._ask(cell) if isinstance(cell, AskCell) else self._check(cell)
 
     def _ask(self, cell: AskCell) -> Outcome:
         way = route(self._backend, cell.question, cell.decodings, cell.sampling, cell.count)
@@ -72,21 +93,13 @@ class Preparation:
         """
         most = 0 if self._backend.meter else _BATCH_TOKENS  # a server's cells are stored one by one
         for decodings, plans in self._exact.items():
-            groups: list[dict[tuple[str, ...], Plan]] = []
-            filled = most
-            for keys, planned in plans.items():
-                if filled + planned.tokens > most:
-                    groups.append({})
-                    filled = 0
-                groups[-1][keys] = planned
-                filled += planned.tokens
-            for group in groups:
+            for group in _grouped(plans, most):
                 missing = {
                     k: p for k, p in group.items() if not all(key in self._records for key in k)
                 }
                 if missing:
                     cost = sum((each.cost for each in missing.values()), Cost())
-                    tokens = sum(each.tokens for each in missing.values())
+                    tokens = sum(_added_tokens(list(missing.values())))
                     yield Batch(tokens, cost, partial(_score, missing, decodings))
 
     def _reply_batches(self) -> Iterator[Batch]:
@@ -104,6 +117,44 @@ class Preparation:
                 cost = Cost(count, count * len(planned.prompt.tokens), count * planned.reply_length)
                 tokens = _GENERATING * cost.max_output_tokens
                 yield Batch(tokens, cost, partial(_generate, key, planned, decoding))
+
+    def _embedding_batches(self) -> Iterator[Batch]:
+        if missing := [pair for pair in self._texts.items() if pair[0] not in self._records]:
+            groups = [
+                dict(missing[i : i + _EMBEDDED_AT_ONCE])
+                for i in range(0, len(missing), _EMBEDDED_AT_ONCE)
+            ]
+            tokens = sum(len(text.encode()) // 4 + 1 for _, text in missing)
+            yield Batch(tokens, Cost(len(groups), tokens), partial(_embed, groups))
+
+
+def _grouped(plans: dict[tuple[str, ...], Plan], most: int) -> list[dict[tuple[str, ...], Plan]]:
+    """In the order of their prompts, so that those that begin alike share a tree."""
+    ordered = sorted(plans, key=lambda keys: plans[keys].prompt.tokens)
+    groups: list[dict[tuple[str, ...], Plan]] = []
+    filled = most
+    for keys, size in zip(ordered, _added_tokens([plans[keys] for keys in ordered]), strict=True):
+        if filled + size > most:
+            groups.append({})
+            filled = 0
+        groups[-1][keys] = plans[keys]
+        filled += size
+    return groups
+
+
+def _added_tokens(plans: list[Plan]) -> Iterator[int]:
+    """For each, the tokens that it does not share with the one before."""
+    before: tuple[int, ...] = ()
+    for each in plans:
+        shared = sum(1 for _ in takewhile(bool, map(eq, before, each.prompt.tokens)))
+        yield each.tokens - shared
+        before = each.prompt.tokens
+
+
+def _embed(groups: list[dict[str, str]], backend: Backend) -> Iterator[Part]:
+    for arrived in cast(Embeds, backend).embeddings([list(group.values()) for group in groups]):
+        for place, vectors in arrived:
+            yield 1 / len(groups), dict(zip(groups[place], vectors, strict=True))
 
 
 def _score(

@@ -21,6 +21,7 @@ class ModelRef:
     name: str
     revision: str | None = None
     base_url: str | None = None
+    embeds: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,23 @@ class CheckCell:
     seed: int
 
 
-Cell = AskCell | CheckCell
+@dataclass(frozen=True)
+class TextCell:
+    """One reply in the model's own words."""
+
+    model: ModelRef
+    request: Request
+
+
+@dataclass(frozen=True)
+class EmbedCell:
+    """Its record is a vector."""
+
+    model: ModelRef
+    text: str
+
+
+Cell = AskCell | CheckCell | TextCell | EmbedCell
 
 
 @dataclass(frozen=True)
@@ -100,6 +117,10 @@ def check_keys(source: Source, planned: Plan, cell: CheckCell) -> tuple[str, ...
         key_of("generations", [_SAMPLING_METHOD, request, cell.seed, first])
         for first in range(0, cell.count, GENERATIONS_A_RECORD)
     )
+
+
+def embedding_key(source: Source, text: str) -> str:
+    return key_of("embedding", [_weights(source), text])
 
 
 def _weights(source: Source) -> dict[str, object]:

@@ -59,6 +59,7 @@ class Runner:
         self.machine = machine
         self.progress = Progress(machine.quiet)
         self._precision = precision
+        self._services: set[str | None] = set()
         self._opened: dict[ModelRef, Backend] = {}
 
     def run(self, cells: Sequence[Cell]) -> list[Outcome | None]:
@@ -71,27 +72,37 @@ class Runner:
         )
         with self.progress.tracking(sum(work.size for work in works)):
             for work in works:
-                with self._isolating(work.ref), self.progress.part(work.ref.name, work.size):
+                with self.isolating(work.ref), self.progress.part(work.ref.name, work.size):
                     self._compute(work)
 
-        outcomes: list[Outcome | None] = [None] * len(cells)
-        for work in works:
-            whole = work.ref.name not in self.failures
-            for place, outcome in zip(work.places, work.outcomes, strict=False):
-                if outcome and (
-                    whole or all(key in self.folder.records for key in outcome.records)
-                ):
-                    outcomes[place] = outcome
+        outcomes = self._outcomes(works, len(cells))
         if not any(outcomes):
-            kept = "\nWhat has arrived is kept, and the same command resumes." * any(
-                w.batches for w in works
-            )
-            raise ModelError("no model could be run:\n" + "\n".join(self.failures.values()) + kept)
+            raise self.nothing_ran()
         return outcomes
 
-    def check(self, cells: Sequence[Cell]) -> dict[str, Cost]:
-        """Plan cells without computing them: what cannot work fails now. Gives their cost."""
-        return self._costs(self._planned(cells))
+    def check(self, cells: Sequence[Cell]) -> tuple[dict[str, Cost], list[Outcome | None]]:
+        """Plan cells without computing them, so that what cannot work fails now.
+
+        Gives what each served model would cost, and the outcomes that are already stored.
+        """
+        works = self._planned(cells)
+        return self._costs(works), self._outcomes(works, len(cells))
+
+    def nothing_ran(self) -> ModelError:
+        kept = "\nWhat has arrived is kept, and the same command resumes." * bool(
+            self.machine.access.meter.sent
+        )
+        return ModelError("no model could be run:\n" + "\n".join(self.failures.values()) + kept)
+
+    def _outcomes(self, works: list[_Work], count: int) -> list[Outcome | None]:
+        outcomes: list[Outcome | None] = [None] * count
+        for work in works:
+            for place, outcome in zip(work.places, work.outcomes, strict=False):
+                if outcome and (
+                    not work.batches or all(key in self.folder.records for key in outcome.records)
+                ):
+                    outcomes[place] = outcome
+        return outcomes
 
     def open(self, ref: ModelRef) -> Backend:
         """The model without its weights."""
@@ -101,7 +112,7 @@ class Runner:
                 access = replace(access, device="auto")
             else:
                 access = replace(access, precision=self._precision, base_url=None)
-            model = open_model(ref.name, access)
+            model = open_model(ref.name, access, embeds=ref.embeds)
             # Free memory varies, and a resumed run must not change precision with it.
             if (key := _precision_key(model)) and key in self.folder.records:
                 model.resume_in(self.folder.records[key])  # type: ignore[attr-defined]
@@ -114,14 +125,14 @@ class Runner:
         works: dict[ModelRef, _Work] = {}
         for place, cell in enumerate(cells):
             works.setdefault(cell.model, _Work(cell.model)).places.append(place)
-        services = {service_of(ref.name) for ref in works} - {None}
-        if self.machine.access.base_url and len(services) != 1:
+        self._services |= {service_of(ref.name) for ref in works} - {None}
+        if works and self.machine.access.base_url and len(self._services) != 1:
             raise InputError(
                 "--base-url suits a study with one kind of served model; otherwise give each its "
                 "address in the study file or the environment"
             )
         for work in (work for work in works.values() if work.ref.name not in self.failures):
-            with self._isolating(work.ref):
+            with self.isolating(work.ref):
                 model = self.open(work.ref)
                 prepared = Preparation(model, [cells[p] for p in work.places], self.folder.records)
                 work.outcomes, work.batches = prepared.outcomes, prepared.batches
@@ -159,7 +170,8 @@ class Runner:
             shutil.rmtree(scratch, ignore_errors=True)
 
     @contextmanager
-    def _isolating(self, ref: ModelRef) -> Iterator[None]:
+    def isolating(self, ref: ModelRef) -> Iterator[None]:
+        """An error in the block is that model's failure, and the run goes on."""
         try:
             yield
         except StorageError:

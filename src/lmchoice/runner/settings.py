@@ -61,6 +61,7 @@ def _typed(value: Any) -> Any:
 Distinct = AfterValidator(_distinct)
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Share = Annotated[float, Field(ge=0, le=1)]
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(_beside_the_file)]
 BaseUrl = Annotated[str, AfterValidator(check_url)]
 StopRules = Annotated[tuple[str, ...], OneOrMore, AfterValidator(as_stop)]

@@ -24,7 +24,9 @@ _FINGERPRINTED = {".safetensors", ".bin", ".json", ".model", ".txt", ".jinja", "
 class Checkpoint:
     """A folder, or one commit of a hub repository. Only `read_network` fetches weights."""
 
-    def __init__(self, name: str, revision: str | None, trust_remote_code: bool) -> None:
+    def __init__(
+        self, name: str, revision: str | None, trust_remote_code: bool, *, causal: bool = True
+    ) -> None:
         self.name = name
         self._trust = trust_remote_code
         folder = Path(name).expanduser()
@@ -36,8 +38,9 @@ class Checkpoint:
             self._location, self.commit = str(folder.resolve()), None
         else:
             self._location, self.commit = name, _resolve_commit(name, revision)
-        self.config = self._read(transformers.AutoConfig, "configuration")
-        _check_causal(name, self.config)
+        self.config = self.read(transformers.AutoConfig, "configuration")
+        if causal:
+            _check_causal(name, self.config)
 
     @cached_property
     def revision(self) -> str:
@@ -55,24 +58,28 @@ class Checkpoint:
         return f"xxh3:{digest.hexdigest()}"
 
     def read_tokenizer(self) -> Any:
-        tokenizer = self._read(transformers.AutoTokenizer, "tokenizer")
+        tokenizer = self.read(transformers.AutoTokenizer, "tokenizer")
         # Without its files, transformers builds a tokenizer that has only special tokens.
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
             raise ModelError(f"{self.name} has no tokenizer files")
         return tokenizer
 
-    def read_end_tokens(self) -> set[int]:
-        """The end tokens that the generation config and the model's config name."""
-        configs = [self.config, self.config.get_text_config()]
-        with self._explaining("generation config"):
-            file = "generation_config.json"
-            if cached_file(
+    def read_json(self, file: str) -> Any:
+        """None if the checkpoint has no such file."""
+        with self._explaining(file):
+            found = cached_file(
                 self._location,
                 file,
                 revision=self.commit,
                 _raise_exceptions_for_missing_entries=False,
-            ):
-                configs.append(self._read(transformers.GenerationConfig, "generation config"))
+            )
+            return json.loads(Path(found).read_bytes()) if found else None
+
+    def read_end_tokens(self) -> set[int]:
+        """The end tokens that the generation config and the model's config name."""
+        configs = [self.config, self.config.get_text_config()]
+        if self.read_json("generation_config.json") is not None:
+            configs.append(self.read(transformers.GenerationConfig, "generation config"))
         named = (getattr(config, "eos_token_id", None) for config in configs)
         return {i for ids in named for i in ([ids] if isinstance(ids, int) else ids or ())}
 
@@ -125,7 +132,7 @@ class Checkpoint:
                 return True
         return False
 
-    def _read(self, reader: Any, what: str) -> Any:
+    def read(self, reader: Any, what: str) -> Any:
         with self._explaining(what):
             return reader.from_pretrained(
                 self._location, revision=self.commit, trust_remote_code=self._trust

@@ -14,6 +14,7 @@ from lmchoice.runner.settings import (
     Distinct,
     Name,
     OneOrMore,
+    Share,
     StopRules,
     Study,
     TemplateArgs,
@@ -28,7 +29,6 @@ MAX_PROBABILITIES = 100_000_000
 
 Condition = Literal["base", "chat", "prefill"]
 Range = Annotated[int, Field(ge=2, le=MAX_OPTIONS)]
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Wording(Settings):
