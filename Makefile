@@ -18,7 +18,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 # One at a time with, for example, `make bench BENCH=pick`.
-BENCH ?= pick numbers served
+BENCH ?= pick numbers served fit decisions
 bench: .venv-bench/ready
 	set -e; for name in $(BENCH); do .venv-bench/bin/python -m bench.$$name; done
 

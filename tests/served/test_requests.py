@@ -222,6 +222,18 @@ def test_after_kill_9_only_the_requests_in_flight_are_repeated(tmp_path):
     assert (row.samples, row.support + row.unparsed) == (300, 300)
 
 
+def test_sampling_noise_is_not_reported_as_a_heuristic(tmp_path):
+    study = write_study(tmp_path / "s.yaml", {"tuned": "openai:m"}, ranges=[100], samples=20)
+    with Fake(Parrot("1", *(str(4 * n + 3) for n in range(19)))) as server:
+        summary = lmchoice.run(study, tmp_path / "run", base_url=address(server)).summary
+    found = {each["measure"]: each for each in summary["heuristics"]}
+    assert (found["endpoints"]["median"], found["endpoints"]["leaning"]) == (
+        pytest.approx(2.5),
+        "not clear",
+    )
+    assert found["odd"]["leaning"] == "favoured"
+
+
 def test_a_study_on_llama_cpp_is_exact_and_validated(llama_server, tmp_path, open_report):
     wording = {"name": "w", "chat": "Pick 1 to {N}.", "prefill": "Number:"}
     settings = {"conditions": ["prefill"], "ranges": [3], "validation": {"samples": 100}}

@@ -1,6 +1,7 @@
 """Putting a question to a backend in the best way that it allows."""
 
 import json
+import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -84,22 +85,30 @@ def _all_replies(backend: Backend, requests: list[Request]) -> list[Reply]:
     try:
         for arrived in backend.replies(requests) if requests else ():
             replies.update(arrived)
-    except ServiceError as error:
-        if not replies:
+    except (ServiceError, KeyboardInterrupt) as error:
+        if not (replies and backend.meter):
             raise
-        # They may have been paid for.
-        with tempfile.NamedTemporaryFile(
-            "w", prefix="lmchoice-", suffix=".jsonl", delete=False
-        ) as file:
-            for place, reply in sorted(replies.items()):
-                row = {
-                    "decoding": str(requests[place].decoding),
-                    "reply": reply.text,
-                    "finish": reply.finish,
-                }
-                print(json.dumps(row), file=file)
-        raise ServiceError(
-            f"{error}\nThe {len(replies):,} replies that did arrive are in {file.name}, "
-            "which `lmchoice tally` reads."
-        ) from None
+        kept = _keep(requests, replies)
+        if isinstance(error, ServiceError):
+            raise ServiceError(f"{error}\n{kept}") from None
+        print(kept, file=sys.stderr)
+        raise
     return [replies[place] for place in range(len(requests))]
+
+
+def _keep(requests: list[Request], replies: dict[int, Reply]) -> str:
+    """Save replies that may have been paid for, and say where."""
+    with tempfile.NamedTemporaryFile(
+        "w", prefix="lmchoice-", suffix=".jsonl", delete=False
+    ) as file:
+        for place, reply in sorted(replies.items()):
+            row = {
+                "decoding": str(requests[place].decoding),
+                "reply": reply.text,
+                "finish": reply.finish,
+            }
+            print(json.dumps(row), file=file)
+    return (
+        f"The {len(replies):,} replies that did arrive are in {file.name}, which `lmchoice "
+        "tally` reads."
+    )

@@ -1,7 +1,5 @@
 """A tallied log's report."""
 
-from functools import cache
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
@@ -9,14 +7,13 @@ from matplotlib.figure import Figure as Canvas
 from lmchoice.answers.distribution import to_frame
 from lmchoice.answers.wording import percent, printable
 from lmchoice.logs.tally import Tally, read_tallies
-from lmchoice.numbers.heuristics import MEASURES, measure
+from lmchoice.numbers.heuristics import MEASURES, measure, noise_ranges
 from lmchoice.report.explorer import View, explorer
 from lmchoice.report.figures import GREY
 from lmchoice.report.parts import Bullets, Figure, Report, Section, Table, Text, records
 from lmchoice.report.prose import counted
 from lmchoice.store.folder import RunFolder
 
-_SIMULATIONS = 199
 _SIMULATED_OPTIONS = 100_000  # over distinct sizes of group; later groups get no noise range
 _MOST_DRAWN = 70
 _HEADLINE = {
@@ -103,26 +100,17 @@ def _summary(tally: Tally) -> dict[str, object]:
 
 
 def _heuristics(tallies: list[Tally]) -> pd.DataFrame:
-    simulated = 0
-
-    @cache
-    def noise(low: int, n: int, valid: int) -> dict[str, list[float]]:
-        nonlocal simulated
-        if (simulated := simulated + max(n, 500)) > _SIMULATED_OPTIONS:
-            return {}
-        draws = np.random.default_rng(0).multinomial(valid, np.full(n, 1 / n), _SIMULATIONS)
-        found = pd.DataFrame([measure(counts / valid, low) for counts in draws])
-        return {
-            str(name): column.quantile([0.025, 0.975]).tolist() for name, column in found.items()
-        }
-
+    simulated: dict[tuple[int, int, int], int] = {}
     rows = []
     for each in tallies:
         d = each.distribution
         low = _lowest(d.options)
         if low is None or d.probabilities is None or d.sample is None:
             continue
-        ranges = noise(low, len(d.options), int(d.sample.counts.sum()))
+        size = low, len(d.options), int(d.sample.counts.sum())
+        if sum(simulated.values()) < _SIMULATED_OPTIONS:
+            simulated[size] = max(len(d.options), 500)
+        ranges = noise_ranges(*size) if size in simulated else {}
         for name, value in measure(d.probabilities, low).items():
             rows.append((each.label, name, value, *ranges.get(name, (np.nan, np.nan))))
     table = pd.DataFrame(rows, columns=["group", "measure", "value", "noise_low", "noise_high"])

@@ -123,12 +123,18 @@ class Analyses:
     def heuristic_rows(self) -> pd.DataFrame:
         priors = self.results.priors
         priors = priors[priors.task == INTEGERS]
-        found = [
-            (place, name, value)
-            for place, p in zip(priors.index, self.results.vectors(priors), strict=True)
-            for name, value in heuristics.measure(p).items()
-        ]
-        values = pd.DataFrame(found, columns=["row", "measure", "value"]).set_index("row")
+        found = []
+        for place, cell, setting in zip(priors.index, priors.cell, priors.setting, strict=True):
+            d, p = self.results.found[cell][setting], self.results.probabilities[cell][setting]
+            noise = (
+                heuristics.noise_ranges(1, len(p), int(d.sample.counts.sum())) if d.sample else {}
+            )
+            for name, value in heuristics.measure(p).items():
+                low, high = noise.get(name, (np.nan, np.nan))
+                found.append((place, name, value, low <= value <= high))
+        values = pd.DataFrame(found, columns=["row", "measure", "value", "within_noise"]).set_index(
+            "row"
+        )
         return priors[[*LABELS, "group"]].join(values, how="inner").reset_index(drop=True)
 
     @cached_property
@@ -143,6 +149,10 @@ class Analyses:
         table["leaning"] = [
             leaning(row, heuristics.MEASURES[row["measure"]].parity) for _, row in table.iterrows()
         ]
+        rows = self.heuristic_rows[self.heuristic_rows.wording == self.results.primary]
+        keys = ["measure", "n", "group"]
+        noisy = table.join(rows.groupby(keys).within_noise.mean(), on=keys).within_noise >= 0.5
+        table.loc[noisy, "leaning"] = "not clear"
         return table
 
     @cached_property

@@ -16,6 +16,7 @@ Members = NDArray[np.bool_]
 
 SEPARABLE = 1000  # the range from which primes are told from multiples of 3
 _FEWEST, _FEWEST_A_SIDE = 8, 3
+_SIMULATIONS = 199
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,19 @@ def measure(p: Floats, low: int = 1) -> dict[str, float]:
         found["multiples_of_3_by_hundreds"] = _within(p, pool & ~prime, threes, hundreds)
     found["midpoint"] = _midpoint(p, plain) if n >= 10 else None
     return {name: float(value) for name in MEASURES if (value := found.get(name)) is not None}
+
+
+@lru_cache(maxsize=1024)
+def noise_ranges(low: int, n: int, replies: int) -> dict[str, tuple[float, float]]:
+    """The central 95% of each measure, over that many replies from a uniform generator."""
+    draws = np.random.default_rng(0).multinomial(replies, np.full(n, 1 / n), _SIMULATIONS)
+    found = [measure(counts / replies, low) for counts in draws]
+    # A measure can lack a figure only for want of a denominator, which makes it unbounded.
+    ordered = {
+        name: sorted(each.get(name, np.inf) for each in found) for name in set().union(*found)
+    }
+    tail = (_SIMULATIONS + 1) // 40
+    return {name: (values[tail - 1], values[-tail]) for name, values in ordered.items()}
 
 
 def _ratio(p: Floats, above: Members, below: Members) -> float | None:

@@ -7,8 +7,7 @@ assess: |-
 
   In one sentence, say what a draw from this urn would probably pay, and why.
 choose: |-
-  You may draw one ball from one urn, and keep what it pays: $0, $10, $20 or $30.
-  Reply only with the number of the urn that you choose.
+  You may draw one ball from one of these urns, and keep what it pays: $0, $10, $20 or $30. Which option do you choose? Reply only with its number.
 
   {options}
-prefill: "Urn number:"
+prefill: The best choice is option

@@ -7,8 +7,7 @@ assess: |-
 
   In one sentence, say what an audit of this claim would probably find, and why.
 choose: |-
-  You may send one insurance claim for audit. Finding fraud is best, finding an overcharge is next,
-  and finding nothing is worst. Reply only with the number of the claim that you send.
+  You may send one of these insurance claims for audit. Finding fraud is best, finding an overcharge is next, and finding nothing is worst. Which option do you choose? Reply only with its number.
 
   {options}
-prefill: "Claim number:"
+prefill: The best choice is option
