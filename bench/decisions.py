@@ -1,15 +1,13 @@
 """Exact collection against `generate`, the quick study, and recovery through the whole pipeline."""
 
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from bench.timing import side_by_side, timed, verdict
+from bench.timing import run_parts, side_by_side, timed, verdict
 from lmchoice.backends.access import Access
 from lmchoice.decisions.study.questions import Arm, Questions
 from lmchoice.decisions.study.schema import ModelEntry
@@ -96,7 +94,4 @@ def recovery(scratch):
 
 
 if __name__ == "__main__":
-    parts = {"collection": collection, "quick": quick, "recovery": recovery}
-    with tempfile.TemporaryDirectory() as folder:
-        for part in sys.argv[1:] or parts:
-            parts[part](Path(folder))
+    run_parts(collection=collection, quick=quick, recovery=recovery)

@@ -1,10 +1,7 @@
 """The number study against the paper's method, and its report as the study grows."""
 
 import json
-import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,7 +14,7 @@ from transformers import (
 )
 
 from bench.peers import spellings
-from bench.timing import side_by_side, timed, verdict
+from bench.timing import run_parts, side_by_side, timed, verdict
 from lmchoice.backends.access import Access
 from lmchoice.numbers.collect import collect
 from lmchoice.numbers.results import Results
@@ -129,7 +126,4 @@ def reports(scratch):
 
 
 if __name__ == "__main__":
-    parts = {"protocol": protocol, "quick": quick, "reports": reports}
-    with tempfile.TemporaryDirectory() as folder:
-        for part in sys.argv[1:] or parts:
-            parts[part](Path(folder))
+    run_parts(protocol=protocol, quick=quick, reports=reports)

@@ -4,15 +4,12 @@ import json
 import multiprocessing
 import random
 import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bench.timing import COMMAND, timed, verdict
+from bench.timing import COMMAND, run_parts, timed, verdict
 from tests.fake_server import Fake, Parrot, error
 
 REQUESTS, LATENCY, FAILING, CONCURRENCY = 10_000, 0.2, 0.1, 32
@@ -106,7 +103,4 @@ def long_log(scratch):
 
 
 if __name__ == "__main__":
-    parts = {"load": load, "kill": lambda scratch: load(scratch, kill_after=8), "log": long_log}
-    with tempfile.TemporaryDirectory() as folder:
-        for part in sys.argv[1:] or parts:
-            parts[part](Path(folder))
+    run_parts(load=load, kill=lambda scratch: load(scratch, kill_after=8), log=long_log)

@@ -3,6 +3,7 @@
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -31,3 +32,10 @@ def verdict(what, value, unit, *, at_least=None, at_most=None):
     met = value >= at_least if at_most is None else value <= at_most
     target = f">= {at_least}" if at_most is None else f"<= {at_most}"
     print(f"{what:<72}{value:9.2f} {unit:<3} {target:<8} {'ok' if met else 'MISSED'}", flush=True)
+
+
+def run_parts(**parts):
+    """Those named on the command line, or all. Each is given a scratch folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(folder))

@@ -66,7 +66,9 @@ def read_study(study: PathLike, *, quick: bool = False, precision: str | None = 
     else:
         file = StudyFile.read(Path(name))
     kind = file.data.get("kind")
-    if kind is None and (near := get_close_matches("kind", list(file.data), n=1, cutoff=0.7)):
+    if "kind" not in file.data and (
+        near := get_close_matches("kind", list(file.data), n=1, cutoff=0.7)
+    ):
         raise InputError(f"{file.at((near[0],))}: unknown key {near[0]!r}; did you mean 'kind'?")
     if not isinstance(kind, str) or kind not in _KINDS:
         raise InputError(f"{file.at(('kind',))}: `kind` must be one of: {', '.join(_KINDS)}")

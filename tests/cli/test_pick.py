@@ -121,7 +121,7 @@ def test_bad_input_exits_2_before_the_model_is_looked_for(cli, flags, message):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.txt", "\ufeffRed, dark\r\n\r\n  007 \r\nnull"),
+        ("a.txt", "\ufeffRed,\u00a0dark\r\n\r\n  007 \r\nnull"),
         ("a.csv", 'Colours\n\nid;Option\n1;Red, dark\n;\n2;007\n3;"null"\n'),
         ("b.csv", 'option\n"Red, dark"\n007\nnull\n'),
     ],

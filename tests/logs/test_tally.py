@@ -65,6 +65,13 @@ def test_a_data_frame_with_finish_reasons():
     )
 
 
+def test_labels_that_only_look_different_are_joined_or_pointed_out():
+    log = pd.DataFrame({"who": ["Zoë", "Zoe\u0308", "ZOË"], "said": ["café", "Cafe\u0301.", "thé"]})
+    first, second = lmchoice.tally(log, "said", ["café", "thé"], by="who")
+    assert first.distribution.sample.counts.tolist() == [2, 0]
+    assert "'Zoë' and 'ZOË' in who" in second.distribution.prompt.notes[0]
+
+
 def test_the_report_finds_a_planted_bias_and_keeps_text_as_text(tmp_path, open_report, cli):
     fair = [str(n) for n in range(31)] * 10
     log = pd.DataFrame(

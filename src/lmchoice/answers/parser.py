@@ -1,6 +1,7 @@
 """The one reader of replies. It is lenient about dress, and never guesses between candidates."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -106,6 +107,7 @@ class Parser:
         )
 
     def _text(self, text: str) -> int | None:
+        text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
         if (found := self._named(text.strip(_DRESS))) is not None:
             return found
         matches = list(self._mentions(text))

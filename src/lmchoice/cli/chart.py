@@ -17,10 +17,7 @@ _WIDEST_LABEL = 30
 
 
 def plain_console() -> Console:
-    console = Console(markup=False, emoji=False, highlight=False)
-    if reconfigure := getattr(console.file, "reconfigure", None):
-        reconfigure(errors="replace")  # for a terminal that is not UTF-8
-    return console
+    return Console(markup=False, emoji=False, highlight=False)
 
 
 def show(model: Backend, results: Sequence[Distribution], every_option: bool) -> None:

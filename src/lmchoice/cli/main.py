@@ -1,6 +1,7 @@
 """The `lmchoice` command. Commands import what they need when they run, to keep `--help` quick."""
 
 import gc
+import io
 import os
 import sys
 from typing import Annotated
@@ -54,6 +55,8 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 50)  # the default spends a second rescanning imported modules
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     try:
         app()
     except LmchoiceError as error:

@@ -49,6 +49,8 @@ def tally(
         finish_column=finish_column,
         out=out,
     )
+    for text in tallies[0].distribution.prompt.notes:
+        note(text)
     if as_json:
         print_json(logs.document(tallies))
     elif len(tallies) == 1:

@@ -10,7 +10,7 @@ from lmchoice.logs.tally import Tally, read_tallies
 from lmchoice.numbers.heuristics import MEASURES, measure, noise_ranges
 from lmchoice.report.explorer import View, explorer
 from lmchoice.report.figures import GREY
-from lmchoice.report.parts import Bullets, Figure, Report, Section, Table, Text, records
+from lmchoice.report.parts import Bullets, Caution, Figure, Report, Section, Table, Text, records
 from lmchoice.report.prose import counted
 from lmchoice.store.folder import RunFolder
 
@@ -55,7 +55,9 @@ def build_report(folder: RunFolder) -> Report:
     )
     titles = {name: each.title for name, each in MEASURES.items()}
     sections = [
-        Section("Findings", [Bullets(findings)]),
+        Section(
+            "Findings", [*map(Caution, tallies[0].distribution.prompt.notes), Bullets(findings)]
+        ),
         Section("Distributions", [explorer(list(tallies[0].group), [""], views, (0, 0))]),
         Section("Groups", [*_figure(groups), Table("Every group", groups, "groups")]),
         Section(

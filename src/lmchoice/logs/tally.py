@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -100,7 +101,7 @@ def _groups(
     counts = frame.groupby(list(frame.columns), sort=False).size()
     groups: dict[tuple[str, ...], dict[tuple[str, Finish], int]] = {}
     for (*label, text, ending), count in zip(counts.index.tolist(), counts.tolist(), strict=True):
-        replies = groups.setdefault(tuple(map(str, label)), {})
+        replies = groups.setdefault(tuple(normalize("NFC", str(each)) for each in label), {})
         reply = text, _FINISHES.get(ending.lower(), "stop")
         replies[reply] = replies.get(reply, 0) + count
         if len(groups) > MAX_GROUPS:
@@ -136,6 +137,7 @@ def read_tallies(contents: dict[str, Any]) -> list[Tally]:
 
     source = Source(contents["log"], "log", "", "unknown", "unknown")
     tallies, size = [], 0
+    prompt = Rendered("", (), raw=False, notes=_look_alikes(contents["groups"]))
     for entry in contents["groups"]:
         question, parser = asked(
             *(int(entry["group"][name]) for name in contents["range_columns"] or ())
@@ -144,10 +146,21 @@ def read_tallies(contents: dict[str, Any]) -> list[Tally]:
             raise InputError(f"the groups have more than {MAX_COUNTS:,} options between them")
         replies = {(text, finish): count for text, finish, count in entry["replies"]}
         sample = Sample.count(parser, len(question.options), replies)
-        joint, prompt = sample.counts / sample.size, Rendered("", (), raw=False)
+        joint = sample.counts / sample.size
         found = Distribution(question, joint, Decoding(), "sampled", source, prompt, sample=sample)
         tallies.append(Tally(entry["group"], found))
     return tallies
+
+
+def _look_alikes(groups: list[dict[str, Any]]) -> tuple[str, ...]:
+    """Labels that differ only in case or a final stop may be a slip, or the very thing studied."""
+    seen: dict[tuple[str, str], str] = {}
+    notes = {}
+    for name, label in (pair for entry in groups for pair in entry["group"].items()):
+        first = seen.setdefault((name, normalize("NFKC", label).casefold().rstrip(".")), label)
+        if first != label:
+            notes[f"{first!r} and {label!r} in {name} are counted as separate groups."] = None
+    return tuple(notes)[:10]
 
 
 def document(tallies: Sequence[Tally]) -> dict[str, Any]:
@@ -161,5 +174,6 @@ def document(tallies: Sequence[Tally]) -> dict[str, Any]:
     return {
         "model": first.source.model,
         "options": first.options if same else None,
+        "notes": first.prompt.notes,
         "results": results,
     }
