@@ -8,9 +8,9 @@ from lmchoice.answers.parser import Parser
 from lmchoice.answers.sample import intervals
 
 
-def read(options, text, finish="stop", cut_at=()):
+def read(options, text, finish="stop", stops=(), forced=True):
     options = list(map(str, options))
-    found = Parser(options, cut_at).read(text, finish)
+    found = Parser(options, stops, forced).read(text, finish)
     return options[found] if isinstance(found, int) else found
 
 
@@ -129,7 +129,12 @@ def test_misses_are_told_apart():
 def test_a_stop_text_ends_the_answer_even_of_a_truncated_reply():
     assert read(range(10), " 7\nNext: 3", "length", ["\n"]) == "7"
     assert read(range(10), "7\n", "length", ["\n"]) == "7"
-    assert read(["1.5", "2"], "1.5", cut_at=["."]) == "1.5"
+    assert read(["1.5", "2"], "1.5", stops=["."]) == "1.5"
+
+
+def test_a_free_reply_is_cut_only_after_a_bare_option():
+    assert read([1, 2], "I choose: 2", stops=[":"], forced=False) == "2"
+    assert read([1, 2], "2: it pays 30", "length", [":"], forced=False) == "2"
 
 
 @given(

@@ -17,8 +17,9 @@ from lmchoice.answers.sample import Sample, intervals
 
 def parser_for(question: Question) -> Parser:
     """A free reply is read whole, past its line breaks, so that a second candidate is seen."""
-    rules = (r for r in question.stop if r != "newline" or question.prompt.forces_position)
-    return Parser(question.options, [text for rule in rules for text in stop_texts(rule)])
+    forced = question.prompt.forces_position
+    rules = (rule for rule in question.stop if rule != "newline" or forced)
+    return Parser(question.options, [text for rule in rules for text in stop_texts(rule)], forced)
 
 
 def from_replies(

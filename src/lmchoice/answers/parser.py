@@ -44,11 +44,17 @@ def without_thoughts(text: str) -> str:
 
 
 class Parser:
-    """`cut_at` are texts that end an answer, such as a line break in a completion."""
+    """A bare option followed by one of `stops` is that option, as in the exact method.
 
-    def __init__(self, options: Sequence[str], cut_at: Sequence[str] = ()) -> None:
+    If the answer's position is `forced`, as in a completion, nothing after a stop is read at all.
+    """
+
+    def __init__(
+        self, options: Sequence[str], stops: Sequence[str] = (), forced: bool = False
+    ) -> None:
         self._index = {option: index for index, option in enumerate(options)}
-        self._cut = re.compile("|".join(map(re.escape, cut_at))) if cut_at else None
+        self._stop = re.compile("|".join(map(re.escape, stops))) if stops else None
+        self._forced = forced
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,99}", option) for option in options)
         self._integers = {Decimal(option): i for option, i in self._index.items()} if whole else {}
 
@@ -57,13 +63,13 @@ class Parser:
         if finish == "refusal":
             return "refused"
         answer = without_thoughts(text).lstrip()
-        if (
-            self._cut
-            and answer.rstrip() not in self._index
-            and (end := self._cut.search(answer, 1))
-        ):
-            answer = answer[: end.start()]
-        elif finish == "length" and not (self._cut and self._cut.search(answer, 1)):
+        stops = [found.start() for found in self._stop.finditer(answer, 1)] if self._stop else []
+        bare = [answer[:end] for end in (len(answer), *stops[:8]) if answer[:end] in self._index]
+        if bare and (finish == "stop" or bare[0] != answer):
+            answer = bare[0]
+        elif stops and self._forced:
+            answer = answer[: stops[0]]
+        elif finish == "length":
             return "truncated"  # 7 might have gone on to be 73
         answer = answer.strip()
         if not answer:

@@ -155,7 +155,7 @@ def read_tallies(contents: dict[str, Any]) -> list[Tally]:
 def _look_alikes(groups: list[dict[str, Any]]) -> tuple[str, ...]:
     """Labels that differ only in case or a final stop may be a slip, or the very thing studied."""
     seen: dict[tuple[str, str], str] = {}
-    notes = {}
+    notes: dict[str, None] = {}
     for name, label in (pair for entry in groups for pair in entry["group"].items()):
         first = seen.setdefault((name, normalize("NFKC", label).casefold().rstrip(".")), label)
         if first != label:

@@ -104,10 +104,9 @@ class Model(OpenAIProtocol):
         if self.endpoint.url == self.home.url:
             return {}
         try:
-            owners = {each["owned_by"] for each in self.call("/models")["data"]}
-        except openai.APIConnectionError as error:
-            raise ServiceError(f"cannot reach {self.endpoint.url}: {error.__cause__}") from None
-        except (openai.APIStatusError, KeyError, TypeError, ValueError):
+            [listed] = self.all(self.call, ["/models"], metered=False)
+            owners = {str(each["owned_by"]) for each in listed["data"]}
+        except (ServiceError, KeyError, TypeError):
             return {}  # not every compatible server lists its models
         if "library" in owners:
             raise ServiceError(
