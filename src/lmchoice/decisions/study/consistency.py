@@ -75,15 +75,16 @@ def overview(everything: Sequence[Answers]) -> pd.DataFrame:
     rows = []
     for each in everything:
         sizes, agreed = (each.shown >= 0).sum(axis=1), agreements(each)
+        rates = each.probabilities[each.kept].mean(axis=0) if each.kept.any() else np.full(1, np.nan)
         row = {
             **each.labels,
             "kind": each.entry["kind"],
             "valid_mass": each.valid_mass,
             "missing": int((~each.kept).sum()),
             "fitted": each.usable,
-            "first_position": each.probabilities[each.kept, 0].mean()
-            if each.kept.any()
-            else np.nan,
+            "first_position": rates[0],
+            "favourite_position": rates.argmax() + 1 if each.kept.any() else np.nan,
+            "favourite_share": rates.max(),
             "chance": (1 / sizes[each.kept]).mean() if each.kept.any() else np.nan,
             **mean_of(agreed["same_order"], "agree_same_order"),
             **mean_of(agreed["other_order"], "agree_other_order"),

@@ -18,8 +18,8 @@ def model_free(tables: Tables) -> list[str]:
     for (model, prompt), rows in main.groupby(["model", "prompt"], sort=False):
         who = f"{model} under the prompt {prompt}" if several else str(model)
         for _, cells in rows[rows.fitted].groupby("context", sort=False):
-            # The temperature nearest 1 speaks for the series; the tables have them all.
-            row = cells.iloc[int((cells.temperature - 1).abs().argmin())]
+            # The lowest temperature hides least behind sampling. The tables have them all.
+            row = cells.iloc[int(cells.temperature.argmin())]
             sentences += [_position(who, row), *_dominance(who, row)]
     return [*sentences, *_split(tables), *_changes(tables)]
 
@@ -27,8 +27,8 @@ def model_free(tables: Tables) -> list[str]:
 def _position(who: str, row: pd.Series) -> str:
     where = f"In {row.context} menus at T={row.temperature:g}, {who}"
     first = (
-        f"The first option gets {row.first_position:.0%} of its choices, where chance gives "
-        f"{row.chance:.0%}."
+        f"Its favourite is position {row.favourite_position:.0f}, with {row.favourite_share:.0%} of "
+        f"its choices; position 1 has {row.first_position:.0%}, where chance gives {row.chance:.0%}."
     )
     if pd.isna(row.agree_other_order):
         return f"{where} saw each menu in one order only. {first}"
