@@ -7,6 +7,7 @@ import pytest
 from decisions import plain
 
 from lmchoice import InputError
+from lmchoice.decisions.api import fit
 from lmchoice.decisions.data import Choices, Condition
 from lmchoice.decisions.inputs.reading import read_conditions, read_predictors
 
@@ -191,6 +192,12 @@ def test_bad_requests_are_refused_before_any_work(tmp_path, cli, arguments, mess
     assert result.status == 2
     assert message in result.err
     assert not (tmp_path / "out").exists()
+
+
+def test_features_far_off_the_priors_scale_are_refused():
+    choices = TRUTH[0].uncertain
+    with pytest.raises(InputError, match="rescale"):
+        fit(Condition("a", replace(choices, pool=choices.pool * 1000)))
 
 
 def test_orders_must_match_the_rows(tmp_path):

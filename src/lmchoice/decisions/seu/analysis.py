@@ -6,6 +6,8 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from lmchoice.decisions.data import MAX_CONDITIONS, Condition
 from lmchoice.decisions.seu import across, trends
 from lmchoice.decisions.seu.cache import Cache, Progress
@@ -20,6 +22,7 @@ from lmchoice.decisions.seu.settings import Plan
 from lmchoice.errors import InputError
 from lmchoice.store.folder import RunFolder
 
+MAX_FEATURE_LENGTH = 50
 MAX_NUMBERS = 20_000_000  # in one fit's draws; retries and copies take that towards 2 GB
 
 
@@ -75,6 +78,8 @@ def check_plan(conditions: Sequence[Condition], plan: Plan) -> None:
     name, count = Counter(each.name for each in conditions).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} conditions are named {name!r}")
+    for each in conditions:
+        _check_scale(each)
     for model in plan.models:
         used = [model.used(each) for each in conditions]
         if pooled := model.name in plan.hierarchical:
@@ -90,6 +95,18 @@ def check_plan(conditions: Sequence[Condition], plan: Plan) -> None:
                 f"{model.name} would have {unknowns:,} unknowns, too many to keep "
                 f"{plan.sampler.chains * plan.sampler.draws:,} draws of: "
                 "reduce the features, the conditions or the draws"
+            )
+
+
+def _check_scale(condition: Condition) -> None:
+    """β is N(0, 1), so long features make beliefs certain, and a posterior of cliffs."""
+    if condition.uncertain:
+        length = np.linalg.norm(condition.uncertain.pool, axis=1).mean()
+        if length > MAX_FEATURE_LENGTH:
+            raise InputError(
+                f"{condition.name}: the features have a mean length of {length:,.0f}, and the "
+                f"limit is {MAX_FEATURE_LENGTH}. The priors suit a length near 1: centre and "
+                "rescale them, by the same factor in every condition"
             )
 
 
