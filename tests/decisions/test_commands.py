@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from decisions import plain
 from playwright.sync_api import sync_playwright
@@ -128,22 +129,16 @@ def test_the_command_gives_what_python_does(tmp_path, cli):
     assert f"{expected['fits'][0]['robust']['parameters']['omega']['median']:.1f} [" in result.out
 
 
-def test_check_shows_calibration_and_what_copying_does(tmp_path, cli):
-    arguments = (
-        "check",
-        "--choice-model",
-        "m_21",
-        *SMALL,
-        "--menus",
-        20,
-        "--simulations",
-        50,
-        "--json",
-    )
-    (usual,) = json.loads(cli(*arguments, "--out", tmp_path).out)["recovery"]
+def test_check_shows_calibration(tmp_path, cli):
+    result = cli("check", *SMALL, "--menus", 20, "--simulations", 50, "--json", "--out", tmp_path)
+    (usual,) = json.loads(result.out)["recovery"]
     assert all(each["p_uniform"] > 0.01 for each in usual["parameters"].values())
     assert "pass a test of uniformity" in (tmp_path / "report.html").read_text("utf-8")
-    (copied,) = json.loads(cli(*arguments, "--copy", 1, "--presentations", 6).out)["recovery"]
+
+
+def test_check_shows_what_copying_does():
+    design = replace(Design(40, 6).condition(np.random.default_rng(0)), uncertain=None)
+    (copied,) = api.check(design, simulations=100, copy=1)["recovery"]
     assert not copied["calibration_applies"]
     assert copied["parameters"]["omega"]["coverage"]["share"] < 0.7
     assert copied["robust"]["parameters"]["omega"]["coverage"]["share"] > 0.8

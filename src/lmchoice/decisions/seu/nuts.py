@@ -105,8 +105,10 @@ class _Density(Op):  # type: ignore[misc]
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
         outputs[0][0], outputs[1][0] = _density_in_numba(self)(*inputs)
 
-    def L_op(self, inputs: Any, outputs: Any, gradients: Any) -> list[Any]:
+    def pullback(self, inputs: Any, outputs: Any, gradients: Any) -> list[Any]:
         return [gradients[0] * outputs[1], grad_undefined(self, 1, inputs[1])]
+
+    L_op = pullback  # its name before PyTensor 3
 
 
 @numba_funcify.register(_Density)  # type: ignore[untyped-decorator]
