@@ -2,7 +2,7 @@
 
     python -m bench.fit_calibration [--out DIR] [--scale 1.0] [CASE ...]
 
-All cases take about 40 CPU minutes. With --out, an interrupted run resumes.
+All cases take about 20 CPU minutes. With --out, an interrupted run resumes.
 """
 
 import argparse
@@ -30,8 +30,6 @@ CASES = {
     "exact-40-40": ("m_31", exact(40, 40), 30),
     "exact-100-40": ("m_21", exact(100, 40), 30),
     "exact-10-5": ("m_31", exact(10, 5), 30),
-    "half-copied": ("m_21", Scenario(copy=0.5), 100),
-    "position": ("m_21", Scenario(first_position=1.5), 100),
 }
 
 

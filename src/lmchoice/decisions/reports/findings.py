@@ -151,11 +151,12 @@ def _survival(variations: Sequence[Entry]) -> Iterator[str]:
     for subject, by_variation in verdicts.items():
         if (first := next(iter(by_variation.values()))) is None:
             continue
-        changed = [label for label, verdict in by_variation.items() if verdict != first]
-        ending = (
-            f"changes with: {'; '.join(changed)}" if changed else "is the same in every variation"
-        )
-        yield f"The conclusion on {subject} {ending}."
+        changed = [label for label, side in by_variation.items() if side not in (first, None)]
+        flagged_in = [label for label, side in by_variation.items() if side is None]
+        text = f"changes with: {'; '.join(changed)}" if changed else "does not change"
+        if flagged_in:
+            text += f". Flagged fits leave it open with: {'; '.join(flagged_in)}"
+        yield f"Under other priors and scales, the conclusion on {subject} {text}."
 
 
 def _listed(names: Sequence[str]) -> str:

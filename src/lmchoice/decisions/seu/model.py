@@ -314,7 +314,7 @@ def _position_back(d_position: Floats, z: Floats, d_z: Floats) -> None:
     for slot in range(len(own)):
         scale = position_scale(own[slot, 0])
         d_scale = POSITION_GATE * scale * (1 - scale / POSITION_SCALE)
-        for w in range(1, own.shape[1]):
+        for w in range(1, len(own[slot])):
             d_own[slot, w] += d_position[slot, w] * scale
             d_own[slot, 0] += d_position[slot, w] * own[slot, w] * d_scale
 
