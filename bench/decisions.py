@@ -18,7 +18,7 @@ from lmchoice.studies import read_study
 from tests.chooser import Chooser, run_study
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SEEDS = 12
+SEEDS = 20
 
 
 def collection(scratch):

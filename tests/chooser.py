@@ -152,7 +152,7 @@ def run_study(out, choosers, **changes):
         "choice_models": ["m_21"],
         "hierarchical": False,
         "compare": False,
-        "sampler": {"chains": 2, "tune": 300, "draws": 500},
+        "sampler": {"chains": 2, "tune": 300, "draws": 500, "rough": True},
     }
     out.with_suffix(".yaml").write_text(json.dumps(study | changes))
     with standing_in(choosers):

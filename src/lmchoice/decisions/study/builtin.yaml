@@ -53,4 +53,4 @@ priors: {}  # on the logarithm, as in {alpha: [3, 0.75]}
 hierarchical: true  # one fit over all conditions, of the fullest model
 compare: true  # the models, on held-out menus
 sensitivity: false  # refit under other priors and scales of the features
-sampler: {chains: 4, tune: 400, draws: 1000}
+sampler: {chains: 4, tune: 400, draws: 1000, rough: false}  # rough: checks for short chains

@@ -75,7 +75,9 @@ def overview(everything: Sequence[Answers]) -> pd.DataFrame:
     rows = []
     for each in everything:
         sizes, agreed = (each.shown >= 0).sum(axis=1), agreements(each)
-        rates = each.probabilities[each.kept].mean(axis=0) if each.kept.any() else np.full(1, np.nan)
+        rates = (
+            each.probabilities[each.kept].mean(axis=0) if each.kept.any() else np.full(1, np.nan)
+        )
         row = {
             **each.labels,
             "kind": each.entry["kind"],

@@ -27,8 +27,10 @@ def model_free(tables: Tables) -> list[str]:
 def _position(who: str, row: pd.Series) -> str:
     where = f"In {row.context} menus at T={row.temperature:g}, {who}"
     first = (
-        f"Its favourite is position {row.favourite_position:.0f}, with {row.favourite_share:.0%} of "
-        f"its choices; position 1 has {row.first_position:.0%}, where chance gives {row.chance:.0%}."
+        f"Its favourite is position {row.favourite_position:.0f}, with "
+        f"{row.favourite_share:.0%} of "
+        f"its choices; position 1 has {row.first_position:.0%}, where chance gives "
+        f"{row.chance:.0%}."
     )
     if pd.isna(row.agree_other_order):
         return f"{where} saw each menu in one order only. {first}"

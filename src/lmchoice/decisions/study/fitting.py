@@ -26,9 +26,7 @@ def plan(questions: Questions) -> Plan:
         if "risky" in contexts
         else (alone,)
     )
-    sampler = Sampler(
-        study.sampler.chains, study.sampler.tune, study.sampler.draws, seed=study.seed
-    )
+    sampler = Sampler(**study.sampler.model_dump(), seed=study.seed)
     names = study.choice_models or fitting
     return Plan(names, study.priors, sampler, compare=study.compare, sensitivity=study.sensitivity)
 

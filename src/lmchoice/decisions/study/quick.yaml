@@ -7,4 +7,4 @@ assessment_tokens: 24
 dimensions: 8
 words: false
 compare: false
-sampler: {chains: 2, tune: 300, draws: 500}
+sampler: {chains: 2, tune: 300, draws: 500, rough: true}

@@ -80,6 +80,7 @@ class SamplerEntry(Settings):
     chains: int = 4
     tune: int = 400
     draws: int = 1000
+    rough: bool = False
 
 
 def _named_task(value: object) -> object:
