@@ -274,3 +274,26 @@ def test_bad_input_is_refused_before_any_weights_are_read(
     done = cli("run", own_task(task, models=str(model), **changes), "--out", tmp_path / "run")
     assert done.status == 2
     assert message in done.err
+
+
+@pytest.mark.parametrize(
+    ("assessments", "choices", "written", "roles"),
+    [
+        ("frozen", "exact", 30, ["main", "main"]),
+        ("regenerated", "sampled", 60, ["main", "main"]),
+        ("both", "sampled", 60, ["main", "main", "frozen"]),
+    ],
+)
+def test_assessments_are_frozen_or_regenerated(
+    tmp_path, monkeypatch, assessments, choices, written, roles
+):
+    fitted = []
+    monkeypatch.setattr(
+        "lmchoice.decisions.study.fitting.analyse", lambda found, *_: fitted.extend(found)
+    )
+    settings = {"contexts": ["uncertain"], "choice_models": "auto", "menus": 12, "choices": choices}
+    run = run_study(tmp_path / "run", {"m": Chooser(drift=1)}, assessments=assessments, **settings)
+    assert len(table(run, "assessments")) == written
+    assert table(run, "consistency").role.tolist() == roles
+    cool, hot = (each.uncertain.pool for each in fitted)
+    assert np.array_equal(cool, hot) == (assessments == "frozen")
