@@ -1,8 +1,10 @@
+import os
 import shutil
 import socket
 import subprocess
 import time
 import urllib.request
+from contextlib import contextmanager
 
 import pytest
 import tiny
@@ -54,31 +56,72 @@ def brain(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def llama_server(tmp_path_factory):
-    """The address of a real llama.cpp server that runs SmolLM2-135M-Instruct."""
-    if (program := shutil.which("llama-server")) is None:
-        pytest.skip("llama.cpp's llama-server is not on PATH")
-    folder = tmp_path_factory.mktemp("llama")
-    file = write_gguf("HuggingFaceTB/SmolLM2-135M-Instruct", folder / "smol.gguf")
+def gguf_file(tmp_path_factory):
+    file = write_gguf(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path_factory.mktemp("gguf") / "smol.gguf"
+    )
+    yield file
+    file.unlink()
+
+
+def installed(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not on PATH")
+
+
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    flags = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --alias m --threads 1".split()
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen([program, "--model", file, *flags], stdout=log, stderr=log)
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command, ready_url, log, environment=None):
+    with log.open("w") as file:
+        process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
     try:
         deadline = time.monotonic() + 120
         while True:
             try:
-                urllib.request.urlopen(f"{url}/health").close()
+                urllib.request.urlopen(ready_url).close()
                 break
             except OSError:
-                assert process.poll() is None, (folder / "log").read_text()
+                assert process.poll() is None, log.read_text()
                 assert time.monotonic() < deadline
                 time.sleep(0.2)
-        yield url
+        yield
     finally:
-        process.kill()
+        process.terminate()
         process.wait()
-        file.unlink()
+
+
+@pytest.fixture(scope="session")
+def llama_server(request, tmp_path_factory):
+    """The address of a real llama.cpp server that runs SmolLM2-135M-Instruct."""
+    program, port = installed("llama-server"), free_port()
+    flags = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --alias m --threads 1".split()
+    command, url = (
+        [program, "--model", request.getfixturevalue("gguf_file"), *flags],
+        f"http://127.0.0.1:{port}",
+    )
+    with serving(command, f"{url}/health", tmp_path_factory.mktemp("llama") / "log"):
+        yield url
+
+
+@pytest.fixture
+def ollama_server(request, tmp_path):
+    """The same, of a real Ollama."""
+    program, url = installed("ollama"), f"http://127.0.0.1:{free_port()}"
+    turns = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
+    (tmp_path / "Modelfile").write_text(
+        f"FROM {request.getfixturevalue('gguf_file')}\nPARAMETER num_thread 1\n"
+        f'TEMPLATE """{turns}<|im_start|>assistant\n"""\n'
+    )
+    home = tmp_path / "home"
+    home.mkdir()
+    own = {"HOME": str(home), "OLLAMA_MODELS": str(home / "models"), "OLLAMA_HOST": url}
+    environment = os.environ | own | {"OLLAMA_NO_CLOUD": "1"}
+    with serving([program, "serve"], url, tmp_path / "log", environment):
+        create = [program, "create", "m", "--file", tmp_path / "Modelfile"]
+        subprocess.run(create, env=environment, check=True, capture_output=True)
+        yield url
+    shutil.rmtree(home)

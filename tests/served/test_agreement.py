@@ -137,14 +137,24 @@ def test_llama_cpp_takes_any_order_of_filters_and_any_script(llama_server, smol)
         lmchoice.pick(model, "word " * 2000, [1])
 
 
-def test_a_real_compatible_server_is_bounded_without_its_hidden_filters(llama_server, smol):
-    model = lmchoice.load("openai:m", base_url=llama_server + "/v1")
-    text, options = "Hello!", ["Hello", "Hi"]
-    d = lmchoice.pick(model, text, options, stop=["end", "!"], max_tokens=3)
-    exact = lmchoice.pick(smol, text, options, stop=["end", "!"])
+@pytest.mark.parametrize(
+    ("name", "server", "path"),
+    [("openai:m", "llama_server", "/v1"), ("ollama:m", "ollama_server", "")],
+)
+def test_a_real_server_with_top_k_lists_is_bounded_and_has_no_hidden_filter(
+    request, smol, name, server, path
+):
+    model = lmchoice.load(name, base_url=request.getfixturevalue(server) + path)
+    asked = {
+        "prompt": "Hello!",
+        "options": ["Hello", "Hi"],
+        "system": "Be brief.",
+        "stop": ["end", "!"],
+    }
+    d, exact = lmchoice.pick(model, **asked, max_tokens=3), lmchoice.pick(smol, **asked)
     assert d.kind == "bounded"
     assert (d.joint <= exact.joint + 0.01).all()
     assert (exact.joint <= d.ceiling + 0.01).all()
-    # With the server's own top-k 40, 60 first tokens at this temperature could not all differ.
-    hot = lmchoice.pick(model, "Say a word.", options, samples=60, temperature=2, max_tokens=1)
+    # Under the server's own top-k, there could be no more than 40 different first tokens.
+    hot = lmchoice.pick(model, "Say a word.", ["a"], samples=60, temperature=2, max_tokens=1)
     assert len(hot.sample.replies) > 40
