@@ -195,7 +195,7 @@ def _resolve_commit(name: str, revision: str | None) -> str:
     except OSError as error:
         raise ModelError(
             f"model {name!r} not found: it is not a folder or in the cache, and the hub did not "
-            f"supply it ({first_line(error.__cause__ or error)})"
+            f"supply it ({first_line(error.__cause__ or error)}). A gated model needs HF_TOKEN"
         ) from error
 
 
