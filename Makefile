@@ -17,7 +17,7 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# One at a time with, for example, `make bench BENCH=pick`.
+# One at a time with, for example, `make bench BENCH=pick`. `fit_calibration` runs only if named.
 BENCH ?= pick numbers served fit decisions
 bench: .venv-bench/ready
 	set -e; for name in $(BENCH); do .venv-bench/bin/python -m bench.$$name; done

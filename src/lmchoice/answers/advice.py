@@ -11,6 +11,7 @@ from lmchoice.answers.events import find_overlap
 
 _GREEDY = Decoding(temperature=0)
 _CONTINUED_TOKENS = 10
+_WORTH_CONTINUING = 0.1  # it costs as much as the whole distribution did
 _WORTH_ADVICE = 0.03
 _THOUGHT = re.compile(r"<(think|thinking|thought)>(?!.*</\1>)", re.DOTALL)
 
@@ -20,7 +21,8 @@ def continued_detours(model: Model, d: Distribution) -> list[Detour]:
     detours = list(d.detours)
     for place, detour in enumerate(detours):
         if not detour.after_answer:
-            if model.vocabulary.end_tokens.isdisjoint(detour.tokens):
+            leading = place == 0 or detour.probability >= _WORTH_CONTINUING
+            if leading and model.vocabulary.end_tokens.isdisjoint(detour.tokens):
                 [more] = model.generate(d.prompt.tokens + detour.tokens, _GREEDY, _CONTINUED_TOKENS)
                 detours[place] = replace(detour, text=model.vocabulary.decode(detour.tokens + more))
             break
