@@ -137,7 +137,7 @@ def run(
 def rebuild_report(path: PathLike) -> Run:
     """Write a run folder's page, tables and figures again. No model is needed."""
     with open_folder(Path(path)) as folder:
-        return _report(_finished(folder))
+        return _report(folder)
 
 
 def compare(first: PathLike, second: PathLike, out: PathLike | None = None) -> dict[str, Any]:
@@ -153,19 +153,13 @@ def compare(first: PathLike, second: PathLike, out: PathLike | None = None) -> d
         with open_folder(Path(path)) as folder:
             if folder.manifest.kind != "numbers":
                 raise InputError(f"{path} holds a {folder.manifest.kind} run, not a number study")
-            results.append(Results.read(_finished(folder)))
+            results.append(Results.read(folder))
     contents = comparison.compare(*results)
     if out is None:
         return comparison.summarise(contents)
     with open_folder(Path(out), create="comparison") as folder:
         folder.manifest.contents = contents
         return _report(folder).summary
-
-
-def _finished(folder: RunFolder) -> RunFolder:
-    if folder.manifest.contents is None:
-        raise StorageError(f"the run in {folder.path} has not finished: give its command again")
-    return folder
 
 
 def _report(folder: RunFolder) -> Run:

@@ -25,7 +25,7 @@ _HEADLINE = {
 
 
 def build_report(folder: RunFolder) -> Report:
-    contents = folder.manifest.contents
+    contents = folder.contents
     tallies = read_tallies(contents)
     groups = pd.DataFrame([_summary(each) for each in tallies]).astype(
         {"tv": float, "noise_tv": float}

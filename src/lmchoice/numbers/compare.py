@@ -21,9 +21,7 @@ def compare(first: Results, second: Results) -> dict[str, Any]:
         raise InputError("the runs have different stop rules, so they measure different events")
     left, right = (each.rows.drop_duplicates(_MATCHED) for each in (first, second))
     both = left.merge(right, on=_MATCHED, suffixes=("", "_b"))
-    asked = [
-        [(c["prompt"], r.options(c["task"], c["n"])) for c in r.cells] for r in (first, second)
-    ]
+    asked = [[(d.prompt.text, d.options) for d, *_ in each.found] for each in (first, second)]
     same = [asked[0][a] == asked[1][b] for a, b in zip(both.cell, both.cell_b, strict=True)]
     both = both[np.array(same, dtype=bool)]
     if both.empty:
@@ -91,7 +89,7 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
 
 
 def build_report(folder: RunFolder) -> Report:
-    contents = folder.manifest.contents
+    contents = folder.contents
     rows, summary = pd.DataFrame(contents["rows"]), summarise(contents)
     table = by_temperature(rows)
 

@@ -12,7 +12,7 @@ from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.parser import MISSES
-from lmchoice.numbers.schema import INTEGERS, NumberStudy
+from lmchoice.numbers.schema import NumberStudy
 from lmchoice.runner.reading import read_cell
 from lmchoice.store.folder import RunFolder
 
@@ -31,7 +31,7 @@ class Results:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Results":
-        contents = folder.manifest.contents
+        contents = folder.contents
         decodings = [Decoding(**each) for each in contents["decodings"]]
         study = NumberStudy.model_validate(contents["study"])
         texts = {each.name: each for each in study.texts}
@@ -68,11 +68,6 @@ class Results:
         with np.errstate(invalid="ignore"):
             return [joint / joint.sum(-1, keepdims=True) for joint in self.joints]
 
-    def options(self, task: str, n: int) -> list[str]:
-        if task == INTEGERS:
-            return [str(number) for number in range(1, n + 1)]
-        return list(next(choice.options for choice in self.study.choices if choice.name == task))
-
     @property
     def primary(self) -> str:
         """The wording that gives the reported figures."""
@@ -106,8 +101,8 @@ class Results:
             )
 
         parts = [
-            _summaries(joint, p, self.options(cell["task"], cell["n"]))
-            for cell, joint, p in zip(self.cells, self.joints, self.probabilities, strict=True)
+            _summaries(joint, p, cell[0].options)
+            for cell, joint, p in zip(self.found, self.joints, self.probabilities, strict=True)
         ]
         for name in parts[0]:
             rows[name] = np.concatenate([part[name] for part in parts])
@@ -149,10 +144,7 @@ class Results:
         rows = self.rows[[*LABELS, *SETTING, "kind"]]
         # As categories the labels cost a small integer a line, however long they are.
         table = rows.astype(dict.fromkeys(rows.columns, "category")).loc[rows.index.repeat(rows.n)]
-        options = [
-            np.tile(np.array(self.options(cell["task"], cell["n"]), object), len(self.decodings))
-            for cell in self.cells
-        ]
+        options = [np.tile(np.array(cell[0].options, object), len(cell)) for cell in self.found]
         table = table.reset_index(drop=True).assign(
             option=pd.Categorical(np.concatenate(options)),
             joint=np.concatenate(self.joints, axis=None),
@@ -167,7 +159,7 @@ class Results:
         return table.assign(lower=lower, upper=upper)
 
 
-def _summaries(joint: Floats, p: Floats, options: list[str]) -> dict[str, Any]:
+def _summaries(joint: Floats, p: Floats, options: tuple[str, ...]) -> dict[str, Any]:
     return {
         "valid_mass": np.minimum(joint.sum(-1), 1),
         "tv": metrics.total_variation(p),

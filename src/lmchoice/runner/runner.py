@@ -65,11 +65,7 @@ class Runner:
     def run(self, cells: Sequence[Cell]) -> list[Outcome | None]:
         """Each cell's outcome, or None where its model failed. Other models go on."""
         works = self._planned(cells)
-        if self.machine.dry_run:
-            raise DryRunError(self._costs(works))
-        self.machine.access.meter.check_unasked(
-            sum(c.requests for c in self._costs(works).values())
-        )
+        self.admit(self._costs(works))
         with self.progress.tracking(sum(work.size for work in works)):
             for work in works:
                 with self.isolating(work.ref), self.progress.part(work.ref.name, work.size):
@@ -87,6 +83,12 @@ class Runner:
         """
         works = self._planned(cells)
         return self._costs(works), self._outcomes(works, len(cells))
+
+    def admit(self, costs: dict[str, Cost]) -> None:
+        """The last gate before spending: a dry run ends here, as does a large job with no cap."""
+        if self.machine.dry_run:
+            raise DryRunError(costs)
+        self.machine.access.meter.check_unasked(sum(cost.requests for cost in costs.values()))
 
     def nothing_ran(self) -> ModelError:
         kept = "\nWhat has arrived is kept, and the same command resumes." * bool(

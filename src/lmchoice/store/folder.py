@@ -37,6 +37,13 @@ class RunFolder:
         self.manifest = manifest
         self.records = records
 
+    @property
+    def contents(self) -> Any:
+        """What the last finished run left in the manifest."""
+        if self.manifest.contents is None:
+            raise StorageError(f"the run in {self.path} has not finished: give its command again")
+        return self.manifest.contents
+
     def save_manifest(self) -> None:
         write_json(self.path / _MANIFEST, asdict(self.manifest))
 

@@ -183,9 +183,8 @@ def steps(entries: Sequence[Mapping[str, Any]] | None) -> tuple[Step, ...]:
     def choice(entry: Mapping[str, Any]) -> Choice:
         data = entry["token"].encode() if entry.get("bytes") is None else bytes(entry["bytes"])
         value = entry["logprob"]
-        return data.decode("latin-1"), float(
-            value
-        ) if value is not None and value > -9999 else -9999.0
+        known = value is not None and value > -9999
+        return data.decode("latin-1"), float(value) if known else -9999.0
 
     return tuple(
         Step(choice(entry), tuple(map(choice, entry.get("top_logprobs") or ())))

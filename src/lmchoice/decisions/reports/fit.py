@@ -9,7 +9,6 @@ from lmchoice.decisions.reports import plots
 from lmchoice.decisions.reports.findings import cautions, findings
 from lmchoice.decisions.reports.tidy import tables
 from lmchoice.decisions.seu.wording import SYMBOLS, Entry, forms, measured, series_name, spanned
-from lmchoice.errors import StorageError
 from lmchoice.report.parts import Bullets, Caution, Part, Report, Section, Table, Text
 from lmchoice.store.folder import RunFolder
 
@@ -55,9 +54,7 @@ def build_report(folder: RunFolder) -> Report:
 
 
 def stored(folder: RunFolder) -> dict[str, Any]:
-    if folder.manifest.contents is None:
-        raise StorageError(f"{folder.path} has no finished run: give the same command again")
-    return dict(folder.records[folder.manifest.contents["results"]])
+    return dict(folder.records[folder.contents["results"]])
 
 
 def summary(results: Any) -> Any:

@@ -18,7 +18,7 @@ from lmchoice.decisions.study.stimuli import Stimuli
 from lmchoice.errors import ModelError
 from lmchoice.runner.cells import Cell, EmbedCell, Outcome
 from lmchoice.runner.reading import index_entry, read_cell
-from lmchoice.runner.runner import DryRunError, Runner
+from lmchoice.runner.runner import Runner
 from lmchoice.store.folder import software
 from lmchoice.store.records import key_of
 
@@ -49,7 +49,8 @@ def collect(study: DecisionStudy, runner: Runner, models: Sequence[str]) -> dict
     if study.embedding.name in runner.failures:
         raise ModelError(runner.failures[study.embedding.name])
     answers = _answers(runner, uncertain, outcomes[len(embedding) :]) + answers
-    if not (answers := [each for each in answers if each["model"] not in _failed(study, runner)]):
+    failed = _failed(study, runner)
+    if not (answers := [each for each in answers if each["model"] not in failed]):
         raise runner.nothing_ran()
 
     data = {
@@ -103,17 +104,14 @@ def _check_everything(questions: Questions, arms: list[Arm], runner: Runner) -> 
         for number, place in enumerate(wanted)
     }
     blocks = [*questions.risky(arms), *questions.uncertain(arms, texts)]
-    for name, cost in runner.check([*_cells(blocks), *_embed_cells(study, texts).values()])[
-        0
-    ].items():
+    later, _ = runner.check([*_cells(blocks), *_embed_cells(study, texts).values()])
+    for name, cost in later.items():
         costs[name] = costs.get(name, Cost()) + cost
     if study.embedding.name in runner.failures:
         raise ModelError(runner.failures[study.embedding.name])
     if len(_failed(study, runner)) == len(study.models):
         raise runner.nothing_ran()
-    if runner.machine.dry_run:
-        raise DryRunError(costs)
-    runner.machine.access.meter.check_unasked(sum(cost.requests for cost in costs.values()))
+    runner.admit(costs)
 
 
 def _cells(blocks: Sequence[Block]) -> list[Cell]:
