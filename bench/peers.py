@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 import torch
-from genlm.backend.llm import AsyncTransformer
 from lm_eval.models.huggingface import HFLM
 
 
@@ -21,6 +20,8 @@ def spellings(tokenizer, options):
 
 
 def genlm(network, tokenizer, prompt, options, batch_size):
+    from genlm.backend.llm import AsyncTransformer
+
     llm = AsyncTransformer(network, tokenizer, batch_size=batch_size, timeout=0.001)
     answers = spellings(tokenizer, options)
 
@@ -40,8 +41,8 @@ def genlm(network, tokenizer, prompt, options, batch_size):
     return lambda: asyncio.run(score())
 
 
-def harness(network, tokenizer, prompt, options):
-    llm = HFLM(network, tokenizer=tokenizer, batch_size=32)
+def harness(network, tokenizer, prompt, options, batch_size=32):
+    llm = HFLM(network, tokenizer=tokenizer, batch_size=batch_size)
     answers = spellings(tokenizer, options)
     requests = [(None, prompt, [*tokens, tokenizer.eos_token_id]) for _, tokens in answers]
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import tiny
+import torch
 from hypothesis import settings
 
 import lmchoice
@@ -15,6 +16,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+collect_ignore = [] if torch.cuda.is_available() else ["cuda"]
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from lmchoice.answers.contract import Backend
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.events import DEFAULT_STOP
-from lmchoice.answers.question import Prompt, Question, as_options, as_stop
+from lmchoice.answers.question import Labels, Orders, Prompt, Question, Search, as_options, as_stop
 from lmchoice.answers.replies import Meter, Sampling
 from lmchoice.backends.access import Access
 from lmchoice.backends.opening import open_model
@@ -54,7 +54,7 @@ def load(
 def pick(
     model: Backend | str | os.PathLike[str],
     prompt: str,
-    options: Iterable[int | str],
+    options: Iterable[int | str] | None,
     *,
     temperature: float = 1.0,
     top_p: float | None = None,
@@ -69,6 +69,10 @@ def pick(
     samples: int | None = None,
     seed: int = 0,
     max_tokens: int | None = None,
+    labels: Labels | None = None,
+    orders: Orders | None = None,
+    tolerance: float | None = None,
+    max_nodes: int | None = None,
 ) -> Distribution:
     """The probability that the model replies with each option and then stops.
 
@@ -77,18 +81,26 @@ def pick(
 
     The result is exact if the backend allows, and otherwise comes from 100 replies. With `samples`
     it always comes from that many, of at most `max_tokens` each.
+
+    {options} in the prompt becomes the list of options. With `labels`, the model answers with a
+    letter or number. With `orders`, the result is the mean over orders, and has an `audit`.
+
+    With a `tolerance`, a search counts every tokenisation and gives bounds. With `options` None, it
+    finds the most probable answers. It reads at most `max_nodes` unfinished replies.
     """
     asked = Prompt(prompt, raw, system, prefill, dict(template_args or {}))
-    question = Question(asked, as_options(options), as_stop(stop))
+    search = Search.of(options is None, tolerance, max_nodes)
+    listed = () if options is None else as_options(options, searched=search is not None)
+    question = Question(asked, listed, as_stop(stop), labels, orders, open=options is None)
     decoding = Decoding(temperature, top_p, top_k, min_p, stack)
     sampling = Sampling(samples, seed, max_tokens)
-    return ask(_opened(model), question, [decoding], sampling)[0]
+    return ask(_opened(model), question, [decoding], sampling, search)[0]
 
 
 def sweep(
     model: Backend | str | os.PathLike[str],
     prompt: str,
-    options: Iterable[int | str],
+    options: Iterable[int | str] | None,
     *,
     decodings: Iterable[Decoding] = STANDARD_SWEEP,
     raw: bool = False,
@@ -99,15 +111,21 @@ def sweep(
     samples: int | None = None,
     seed: int = 0,
     max_tokens: int | None = None,
+    labels: Labels | None = None,
+    orders: Orders | None = None,
+    tolerance: float | None = None,
+    max_nodes: int | None = None,
 ) -> list[Distribution]:
     """`pick` under each of `decodings` (the standard 29). Exact results take one pass."""
     settings = list(decodings)
     if not settings or not all(isinstance(each, Decoding) for each in settings):
         raise InputError("decodings must be one or more lmchoice.Decoding objects")
     asked = Prompt(prompt, raw, system, prefill, dict(template_args or {}))
-    question = Question(asked, as_options(options), as_stop(stop))
+    search = Search.of(options is None, tolerance, max_nodes)
+    listed = () if options is None else as_options(options, searched=search is not None)
+    question = Question(asked, listed, as_stop(stop), labels, orders, open=options is None)
     sampling = Sampling(samples, seed, max_tokens)
-    return ask(_opened(model), question, settings, sampling)
+    return ask(_opened(model), question, settings, sampling, search)
 
 
 def _opened(model: Backend | str | os.PathLike[str]) -> Backend:

@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import warp
 
@@ -21,10 +21,8 @@ decodings = st.builds(
 
 def probabilities(values, decoding, others=()):
     logits = Logits(values, [*others, decoding])
-    for other in others:
-        logits.cut(other)
     rows, tokens = torch.arange(len(values))[:, None], torch.arange(values.shape[1])
-    return logits.probabilities(logits.cut(decoding), rows, tokens)
+    return logits.probabilities(rows, tokens)[..., -1]
 
 
 def by_hand(p, **setting):
@@ -48,6 +46,18 @@ def test_bfloat16_logits_full_of_ties_match_the_warpers(decoding, seed):
     torch.testing.assert_close(
         found.gather(1, ranked), expected.sort(descending=True).values, rtol=1e-4, atol=1e-300
     )
+
+
+@settings(max_examples=15)
+@given(st.lists(decodings, min_size=2, max_size=40), st.integers(0, 999))
+def test_settings_taken_together_are_as_each_alone(listed, seed):
+    values = (torch.randn(1, 60_000, generator=torch.Generator().manual_seed(seed)) * 3).bfloat16()
+    rows, tokens = torch.arange(9), values[0].topk(300).indices
+    alone = [Logits(values, [d]).probabilities(rows[:1], tokens) for d in listed]
+    together = Logits(values.expand(9, -1), listed)
+    found = together.probabilities(rows[:, None], tokens)
+    torch.testing.assert_close(found[-1], torch.cat(alone, dim=1), rtol=1e-5, atol=0)
+    torch.testing.assert_close(together.mass(rows, tokens), found.sum(1))
 
 
 def test_the_stack_decides_whether_top_p_sees_the_temperature():

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from lmchoice.answers.contract import Model
 from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.distribution import Detour, Distribution
+from lmchoice.answers.detours import Detour
+from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.events import find_overlap
 
 _GREEDY = Decoding(temperature=0)
@@ -62,17 +63,21 @@ def _stop(d: Distribution, detours: list[Detour]) -> str | None:
         text = "newline" if detour.text.startswith(("\n", "\r")) else detour.text
         stop = (*d.question.stop, text)
         is_word = any(character.isalnum() for character in detour.text) and "<" not in detour.text
-        if not is_word and text.isprintable() and not find_overlap(d.options, stop):
+        if not is_word and text.isprintable() and not find_overlap(d.question.answers, stop):
             flags = " ".join(f"--stop {shlex.quote(rule)}" for rule in stop)
             return f"Count an option that is followed by {detour.text!r}: {flags}"
     return None
 
 
 def _letter_case(d: Distribution, openings: list[str]) -> str | None:
-    by_letters = {option.casefold(): option for option in d.options}
+    by_letters = {option.casefold(): option for option in d.question.answers}
     for text in openings:
         word = re.match(r"\s*(\w+)", text)
-        if word and word[1] not in d.options and (option := by_letters.get(word[1].casefold())):
+        if (
+            word
+            and word[1] not in d.question.answers
+            and (option := by_letters.get(word[1].casefold()))
+        ):
             return (
                 f"Letter case counts: the model writes {word[1]!r}, and the option is {option!r}."
             )
@@ -80,14 +85,14 @@ def _letter_case(d: Distribution, openings: list[str]) -> str | None:
 
 
 def _trailing_space(d: Distribution) -> str | None:
-    if d.prompt.text.endswith(" ") and not d.options[0].isdecimal():
+    if d.prompt.text.endswith(" ") and not "".join(d.question.answers[:1]).isdecimal():
         return "End the prompt or prefill without its space: a word's token usually brings its own."
     return None
 
 
 def _prefill(d: Distribution, openings: list[str]) -> str | None:
     prefill = d.question.prompt.prefill
-    options = set(d.options) - set(re.findall(r"-?\w+", d.question.prompt.text))
+    options = set(d.question.answers) - set(re.findall(r"-?\w+", d.question.prompt.text))
     for word in re.finditer(r"-?\w+", openings[0] if openings else ""):
         lead = (prefill + word.string[: word.start()]).rstrip(" ")
         if word[0] in options and lead.strip() and lead != prefill and lead.isprintable():

@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from lmchoice.answers.contract import Backend, Model, Rendered
+from lmchoice.answers.averaging import averaged
+from lmchoice.answers.contract import Backend, Model, Rendered, Searchable
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.from_replies import from_replies
+from lmchoice.answers.orders import shown_questions
 from lmchoice.answers.plan import Plan, plan
-from lmchoice.answers.question import Question
+from lmchoice.answers.question import Question, Search
 from lmchoice.answers.replies import DEFAULT_SAMPLES, Cost, Reply, Request, Sampling
 from lmchoice.errors import InputError, ServiceError
+
+MAX_REPLIES = 30_000_000
+MAX_SEARCHED_RESULTS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -50,34 +55,88 @@ def route(
     return Route(plan(cast(Model, backend), question) if exact else None, exact, previews)
 
 
+def cost(
+    backend: Backend, question: Question, decodings: Sequence[Decoding], sampling: Sampling
+) -> Cost:
+    """What `ask` would send, if the backend is a server."""
+    routes = (route(backend, each, decodings, sampling) for each in shown_questions(question))
+    return sum((way.cost for way in routes), Cost())
+
+
 def ask(
     backend: Backend,
     question: Question,
     decodings: Sequence[Decoding],
     sampling: Sampling | None = None,
+    search: Search | None = None,
 ) -> list[Distribution]:
-    sampling = sampling or Sampling()
-    way = route(backend, question, decodings, sampling)
+    """A result for each setting: by option, and averaged over any orders."""
+    sampling, shown = sampling or Sampling(), shown_questions(question)
+    if search is None:
+        results = _ask_all(backend, shown, decodings, sampling)
+    else:
+        results = _search_all(backend, shown, decodings, sampling, search)
+    return [averaged(question, each) for each in zip(*results, strict=True)]
+
+
+def _ask_all(
+    backend: Backend, questions: list[Question], decodings: Sequence[Decoding], sampling: Sampling
+) -> list[list[Distribution]]:
+    if len(questions) * len(decodings) * (sampling.samples or 1) > MAX_REPLIES:
+        raise InputError(f"this takes too many replies; the limit is {MAX_REPLIES:,} in all")
+    routes = [route(backend, question, decodings, sampling) for question in questions]
     if meter := backend.meter:
-        meter.check_unasked(planned := way.cost.requests)
+        meter.check_unasked(planned := sum(way.cost.requests for way in routes))
         if meter.cap is not None and meter.sent + planned > meter.cap:
             raise InputError(
                 f"this needs {planned:,} requests, and the cap leaves {meter.cap - meter.sent:,}"
             )
-    found = {}
-    if way.plan is not None:
+    found: list[dict[Decoding, Distribution]] = [{} for _ in routes]
+    if exact := routes[0].exact:
         from lmchoice.answers.exact import score  # loads torch
 
-        found = dict(
-            zip(way.exact, score(cast(Model, backend), [way.plan], way.exact)[0], strict=True)
+        scored = score(cast(Model, backend), [way.plan for way in routes if way.plan], exact)
+        found = [dict(zip(exact, each, strict=True)) for each in scored]
+    replies = iter(_all_replies(backend, [each for way in routes for each in way.requests]))
+    may_bound = sampling.samples is None and len(routes) == 1  # orders must be of one kind
+    for question, way, results in zip(questions, routes, found, strict=True):
+        for decoding, (prompt, requests) in way.sampled.items():
+            own = [next(replies) for _ in requests]
+            results[decoding] = from_replies(
+                question, decoding, backend.source, prompt, own, may_bound=may_bound
+            )
+    return [[results[decoding] for decoding in decodings] for results in found]
+
+
+def _search_all(
+    backend: Backend,
+    questions: list[Question],
+    decodings: Sequence[Decoding],
+    sampling: Sampling,
+    limits: Search,
+) -> list[list[Distribution]]:
+    check_search(backend, questions[0], len(decodings), sampling)
+    from lmchoice.answers.search import SearchPlan, search  # loads torch
+
+    model = cast(Searchable, backend)
+    return [
+        search(model, SearchPlan.of(model, question, sampling.max_tokens), decodings, limits)
+        for question in questions
+    ]
+
+
+def check_search(backend: Backend, question: Question, settings: int, sampling: Sampling) -> None:
+    if not hasattr(backend, "remembering"):
+        raise InputError(
+            "an open question or a tolerance needs a local model: a search reads the whole "
+            "vocabulary after thousands of unfinished replies"
         )
-    replies = iter(_all_replies(backend, way.requests))
-    for decoding, (prompt, requests) in way.sampled.items():
-        own = [next(replies) for _ in requests]
-        found[decoding] = from_replies(
-            question, decoding, backend.source, prompt, own, may_bound=sampling.samples is None
+    if sampling.samples is not None:
+        raise InputError("an open question or a tolerance is searched, so it takes no samples")
+    if (size := len(question.options) * settings) > MAX_SEARCHED_RESULTS:
+        raise InputError(
+            f"the options and settings make {size:,} results; the limit is {MAX_SEARCHED_RESULTS:,}"
         )
-    return [found[decoding] for decoding in decodings]
 
 
 def _all_replies(backend: Backend, requests: list[Request]) -> list[Reply]:

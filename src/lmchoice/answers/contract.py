@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -114,3 +114,14 @@ class Model(Backend, Protocol):
         self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
     ) -> list[Tokens]:
         """`count` real replies of at most `length` tokens, each with its end token if it ended."""
+
+
+class Searchable(Model, Protocol):
+    """A model whose logits are whole and cheap, so that a search may follow any token."""
+
+    @property
+    def pieces(self) -> Sequence[bytes | None]:
+        """The bytes that each token writes. None for control, end and unused tokens."""
+
+    def remembering(self) -> Callable[[TokenTree], Iterator[tuple[list[int], Tensor]]]:
+        """Like `logits`, but it need not read again what an earlier tree held."""

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from lmchoice.answers import metrics
-from lmchoice.answers.contract import Rendered, Source, Tokens
+from lmchoice.answers.audit import Audit
+from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.detours import Detour
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.question import Question
 from lmchoice.answers.sample import Sample, intervals, noise_tv
@@ -25,13 +27,17 @@ LOW_MASS = 0.5  # below this, most replies are none of the options
 
 
 @dataclass(frozen=True)
-class Detour:
-    """Where mass leaves the options: a reply's beginning, or a token after a complete answer."""
+class Searched:
+    """How far a search went."""
 
-    text: str
-    probability: float
-    after_answer: bool
-    tokens: Tokens
+    unexplored: float  # the mass of replies not followed to their end
+    tolerance: float
+    nodes: int  # how many unfinished replies the model read
+    unlisted: float | None = None  # if open: the most that any answer not listed can have
+
+    @property
+    def reached(self) -> bool:
+        return self.unexplored <= self.tolerance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,6 +62,8 @@ class Distribution:
     detours: tuple[Detour, ...] = ()  # the largest, first
     sample: Sample | None = None  # if sampled
     ceiling: Floats | None = None  # if bounded: the most that each joint probability can be
+    search: Searched | None = None  # if a search gave the bounds
+    audit: Audit | None = None  # if this is the mean over several orders of the options
 
     def __post_init__(self) -> None:
         self.joint.flags.writeable = False
@@ -67,6 +75,14 @@ class Distribution:
     @cached_property
     def valid_mass(self) -> float:
         return min(float(self.joint.sum()), 1.0)
+
+    @property
+    def valid_mass_upper(self) -> float:
+        """The most that valid mass can be. It exceeds `valid_mass` only if bounded."""
+        if self.ceiling is None:
+            return self.valid_mass
+        reachable = self.valid_mass + self.search.unexplored if self.search else 1.0
+        return min(float(self.ceiling.sum()), reachable, 1.0)
 
     @cached_property
     def probabilities(self) -> Floats | None:
@@ -114,8 +130,10 @@ class Distribution:
         if self.ceiling is None:
             return None
         least_others, most_others = (each.sum() - each for each in (self.joint, self.ceiling))
-        lower = self.joint / np.maximum(np.minimum(self.joint + most_others, 1), 1e-300)
-        return lower, self.ceiling / np.maximum(self.ceiling + least_others, 1e-300)
+        most = np.minimum(self.joint + most_others, self.valid_mass_upper)
+        return self.joint / np.maximum(most, 1e-300), self.ceiling / np.maximum(
+            self.ceiling + least_others, 1e-300
+        )
 
     @property
     def noise_tv(self) -> float | None:
@@ -129,12 +147,21 @@ class Distribution:
     @property
     def tv_bounds(self) -> tuple[float, float] | None:
         """If bounded: TV lies between these."""
-        if self.ceiling is None or self.interval is None:
+        if self.ceiling is None or self.interval is None or self.tv is None:
             return None
         (lower, upper), share = self.interval, 1 / len(self.options)
         least = max(np.maximum(lower - share, 0).sum(), np.maximum(share - upper, 0).sum())
         most = min(np.maximum(upper - share, 0).sum(), np.maximum(share - lower, 0).sum())
-        return float(least), float(most)
+        moved = 1 - self.valid_mass / self.valid_mass_upper  # the most that the rest can shift it
+        return float(max(least, self.tv - moved)), float(min(most, self.tv + moved))
+
+    def duplicates(self, draws: int) -> float | None:
+        """How many of `draws` valid answers are expected to repeat an earlier one.
+
+        None unless the result is exact: bounds and samples miss the rare answers that decide it.
+        """
+        p = self.probabilities if self.kind == "exact" else None
+        return None if p is None else draws - metrics.expected_distinct(p, draws)
 
     def probability(self, option: int | str) -> float | None:
         """One option's entry in `probabilities`."""
@@ -163,6 +190,7 @@ class Distribution:
             "probabilities": None if self.probabilities is None else self.probabilities.tolist(),
             **self.summary(),
             **self._uncertainty(),
+            **({"audit": self.audit.to_dict()} if self.audit else {}),
             "tied": self.tied,
             "detours": [
                 {"text": d.text, "probability": d.probability, "after_answer": d.after_answer}
@@ -186,7 +214,9 @@ class Distribution:
                 "lower": lower,
                 "upper": upper,
                 "joint_upper": self.ceiling.tolist(),
+                "valid_mass_upper": self.valid_mass_upper,
                 "tv_bounds": self.tv_bounds,
+                **(asdict(self.search) if self.search else {}),
             }
         return {}
 
@@ -220,6 +250,7 @@ def to_frame(distributions: Iterable[Distribution]) -> pd.DataFrame:
                 "lower": d.interval and d.interval[0],
                 "upper": d.interval and d.interval[1],
                 "joint": d.joint,
+                "joint_upper": d.ceiling,
                 "count": d.sample and d.sample.counts,
                 "valid_mass": d.valid_mass,
                 "kind": d.kind,
@@ -228,7 +259,7 @@ def to_frame(distributions: Iterable[Distribution]) -> pd.DataFrame:
                 **asdict(d.source),
             }
         ).astype(
-            dict.fromkeys(["probability", "lower", "upper", "top_p", "min_p"], float)
+            dict.fromkeys(["probability", "lower", "upper", "joint_upper", "top_p", "min_p"], float)
             | dict.fromkeys(["top_k", "count"], "Int64")
         )
         for d in distributions

@@ -21,24 +21,23 @@ def stop_texts(rule: str) -> tuple[str, ...]:
 
 def find_overlap(options: Sequence[str], stop: Sequence[str]) -> str | None:
     """Say why one reply could count as two of the options, if it could."""
-    owner: dict[str, str] = {}
+    known = set(options)
     for option in options:
-        for spelling in spellings(option):
-            if (other := owner.setdefault(spelling, option)) != option:
-                return (
-                    f"options {other!r} and {option!r} overlap: "
-                    "an answer counts with or without a space before it"
-                )
+        if option.startswith(" ") and option[1:] in known:
+            return (
+                f"options {option[1:]!r} and {option!r} overlap: "
+                "an answer counts with or without a space before it"
+            )
     for text in (text for rule in stop for text in stop_texts(rule)):
-        for spelling, option in owner.items():
-            at = spelling.find(text, 1)
-            while at != -1:
-                if (shorter := owner.get(spelling[:at])) is not None:
-                    return (
-                        f"options {shorter!r} and {option!r} overlap under the stop {text!r}: "
-                        "a reply with the second would also count as the first"
-                    )
-                at = spelling.find(text, at + 1)
+        for option in (option for option in options if text in option):
+            for spelling in spellings(option):
+                at = 0
+                while (at := spelling.find(text, at + 1)) != -1:
+                    for shorter in {spelling[:at], spelling[:at].removeprefix(" ")} & known:
+                        return (
+                            f"options {shorter!r} and {option!r} overlap under the stop {text!r}: "
+                            "a reply with the second would also count as the first"
+                        )
     return None
 
 

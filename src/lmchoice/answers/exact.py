@@ -6,18 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from lmchoice.answers import detours
 from lmchoice.answers.contract import Model
 from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.distribution import Detour, Distribution
+from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.plan import Plan
 from lmchoice.answers.sampler import Logits
 from lmchoice.answers.tree import ROOT, TreeBuilder
 from lmchoice.errors import ModelError
 
-_LEADERS = 12  # tokens examined at each position, to find where the missing mass went
-_SMALLEST_DETOUR = 0.005
-_DETOURS_KEPT = 6
 _ROUNDING = 1e-5  # how far float32 sums can carry the total past 1
 
 
@@ -36,19 +34,22 @@ def score(
 
     with torch.inference_mode():
         for block, values in model.logits(tree, frozenset().union(*(t.stops for t in tallies))):
-            logits = Logits(values, decodings)
-            if not logits.finite:
-                raise ModelError(_not_finite(model))
+            logits = under_settings(model, values, decodings)
             visits = [(row, *user) for row, node in enumerate(block) for user in users[node]]
-            _advance(logits, decodings, visits)
+            _advance(logits, visits)
             del logits, values  # before the next block is computed
     return [tally.distributions(model, decodings) for tally in tallies]
 
 
-def _not_finite(model: Model) -> str:
-    source = model.source
-    remedy = "use float32 or bfloat16" if source.precision == "float16" else "check its weights"
-    return f"{source.model} gave NaN or infinite logits in {source.precision}: {remedy}"
+def under_settings(model: Model, values: torch.Tensor, decodings: Sequence[Decoding]) -> Logits:
+    try:
+        return Logits(values, decodings)
+    except FloatingPointError:
+        source = model.source
+        remedy = "use float32 or bfloat16" if source.precision == "float16" else "check its weights"
+        raise ModelError(
+            f"{source.model} gave NaN or infinite logits in {source.precision}: {remedy}"
+        ) from None
 
 
 class _Tally:
@@ -69,8 +70,7 @@ class _Tally:
         self.reach = np.ones((len(self.states), settings))
         self.joint = np.zeros((len(plan.question.options), settings))
         self.tied = np.zeros(settings, dtype=bool)
-        # (state, token) -> mass that leaves there. State None pools all complete answers.
-        self.detours: dict[tuple[int | None, int], Floats] = {}
+        self.detours = detours.Detours()
 
     def graft(self, builder: TreeBuilder) -> list[int]:
         """Add the prompt and all spellings; return each state's handle."""
@@ -81,12 +81,12 @@ class _Tally:
 
     def note_detours(self, state: int, tokens: list[int], masses: Floats, taken: set[int]) -> None:
         complete = state in self.option_at
-        floor = _SMALLEST_DETOUR / len(self.option_at) if complete else _SMALLEST_DETOUR
+        floor = detours.SMALLEST / (len(self.option_at) if complete else 1)
         for place in np.flatnonzero(masses.max(-1) >= floor):
             token = tokens[place]
             if token not in taken and not (complete and token in self.stops):
-                key = (None if complete else state, token)
-                self.detours[key] = self.detours.get(key, 0) + masses[place]
+                before = None if complete else self.states.sequence(state)[1:]
+                self.detours.note(before, token, masses[place])
 
     def distributions(self, model: Model, decodings: Sequence[Decoding]) -> list[Distribution]:
         totals = self.joint.sum(0)
@@ -102,25 +102,13 @@ class _Tally:
                 source=model.source,
                 prompt=self.plan.prompt,
                 tied=bool(self.tied[column]),
-                detours=self._largest_detours(model, column),
+                detours=self.detours.largest(model.vocabulary, column),
             )
             for column, decoding in enumerate(decodings)
         ]
 
-    def _largest_detours(self, model: Model, column: int) -> tuple[Detour, ...]:
-        largest = sorted(self.detours.items(), key=lambda item: -item[1][column])[:_DETOURS_KEPT]
-        detours = []
-        for (state, token), masses in largest:
-            if masses[column] >= _SMALLEST_DETOUR:
-                tokens = (token,) if state is None else (*self.states.sequence(state)[1:], token)
-                text = model.vocabulary.decode(tokens)
-                detours.append(Detour(text, float(masses[column]), state is None, tokens))
-        return tuple(detours)
 
-
-def _advance(
-    logits: Logits, decodings: Sequence[Decoding], visits: list[tuple[int, _Tally, int]]
-) -> None:
+def _advance(logits: Logits, visits: list[tuple[int, _Tally, int]]) -> None:
     """Carry probability through one block. A visit is a row of logits, a tally and its state."""
     visits.sort(key=lambda visit: visit[2])  # parents before children
     children = [tally.states.children(state) for _, tally, state in visits]
@@ -134,8 +122,8 @@ def _advance(
         if state in tally.option_at:
             stopping[tally.stops].append(row)
 
-    leaders = logits.leaders(_LEADERS)
-    step, lead, stop, tied = _probabilities(logits, decodings, edges, leaders, stopping)
+    leaders = logits.leaders(detours.LEADERS)
+    step, lead, stop, tied = _probabilities(logits, edges, leaders, stopping)
     leading_tokens = leaders.tolist()
     start = 0
     for (row, tally, state), below in zip(visits, children, strict=True):
@@ -151,7 +139,6 @@ def _advance(
 
 def _probabilities(
     logits: Logits,
-    decodings: Sequence[Decoding],
     edges: list[tuple[int, int]],
     leaders: torch.Tensor,
     stopping: dict[frozenset[int], list[int]],
@@ -160,24 +147,14 @@ def _probabilities(
 
     The last axis of every array is the setting.
     """
-    cuts = [logits.cut(decoding) for decoding in decodings]
-    device = leaders.device
-
-    def by_setting(columns: list[torch.Tensor]) -> np.ndarray:
-        return torch.stack(columns, dim=-1).cpu().numpy()
-
+    device = logits.device
     edge_rows, edge_tokens = torch.tensor(edges, dtype=torch.long, device=device).view(-1, 2).T
     leader_rows = torch.arange(logits.rows, device=device).repeat_interleave(leaders.shape[1])
     rows, tokens = torch.cat([edge_rows, leader_rows]), torch.cat([edge_tokens, leaders.flatten()])
-    step, lead = np.split(
-        by_setting([logits.probabilities(c, rows, tokens) for c in cuts]), [len(edges)]
-    )
+    step, lead = np.split(logits.probabilities(rows, tokens).cpu().numpy(), [len(edges)])
 
     stop = {}
     for stops, at in stopping.items():
-        rows = torch.tensor(at, device=device)[:, None]
-        tokens = torch.tensor(sorted(stops), device=device)
-        masses = by_setting([logits.probabilities(cut, rows, tokens).sum(-1) for cut in cuts])
-        stop[stops] = dict(zip(at, masses, strict=True))
-    tied = by_setting([cut.splits_tie & d.greedy for cut, d in zip(cuts, decodings, strict=True)])
-    return step, lead.reshape(*leaders.shape, -1), stop, tied
+        rows, tokens = torch.tensor(at, device=device), torch.tensor(sorted(stops), device=device)
+        stop[stops] = dict(zip(at, logits.mass(rows, tokens).cpu().numpy(), strict=True))
+    return step, lead.reshape(*leaders.shape, -1), stop, logits.greedy_ties.cpu().numpy()

@@ -1,4 +1,4 @@
-"""Summaries of probability vectors. All but `mode` work along the last axis."""
+"""Summaries of probability vectors. Those that give an array work along the last axis."""
 
 from collections.abc import Iterable, Sequence
 
@@ -31,3 +31,9 @@ def mode(weights: Floats, options: Sequence[str]) -> str:
 
 def support(probabilities: Floats) -> NDArray[np.int64]:
     return np.asarray((probabilities > SUPPORT_FLOOR).sum(-1))
+
+
+def expected_distinct(chances: Floats, draws: int) -> float:
+    """How many different answers `draws` independent draws hold. `chances` may sum to below 1."""
+    with np.errstate(divide="ignore"):
+        return float(-np.expm1(draws * np.log1p(-np.minimum(chances, 1))).sum())

@@ -4,14 +4,27 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from numbers import Integral
+from numbers import Integral, Real
+from string import ascii_uppercase
+from typing import Literal, TypeGuard
 
 from lmchoice.answers.events import DEFAULT_STOP, find_overlap
 from lmchoice.errors import InputError
 
 MAX_OPTIONS = 100_000
-MAX_OPTION_CHARACTERS = 5_000_000
+MAX_SEARCHED_OPTIONS = 2_000_000
+_CHARACTERS_AN_OPTION = 50  # on average, at the most options
 MAX_PROMPT_CHARACTERS = 2_000_000
+MAX_ORDERS = 5040
+MAX_REORDERED = 100  # options
+MAX_NODES = 1_000_000
+OPTIONS_HERE = "{options}"
+_LIMIT = (
+    f"the limit is {MAX_OPTIONS:,} options, or {MAX_SEARCHED_OPTIONS:,} in `pick` with a tolerance"
+)
+
+Labels = Literal["letters", "numbers"]
+Orders = int | Literal["all"]
 
 
 @dataclass(frozen=True)
@@ -57,15 +70,81 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Question:
-    """A prompt, its options from `as_options`, and stop rules from `as_stop`."""
+    """A prompt, its options from `as_options`, and stop rules from `as_stop`.
+
+    The options are listed where the prompt has {options}, as `labels` and `orders` say. An `open`
+    question has no options until a search has found some.
+    """
 
     prompt: Prompt
     options: tuple[str, ...]
     stop: tuple[str, ...] = DEFAULT_STOP
+    labels: Labels | None = None
+    orders: Orders | None = None
+    open: bool = False
 
     def __post_init__(self) -> None:
-        if overlap := find_overlap(self.options, self.stop):
+        if self.labels is not None or self.orders is not None:
+            check_listing(self.labels, self.orders, len(self.options))
+            if self.open:
+                raise InputError("an open question has no options to label or reorder")
+            if not self.lists_options:
+                raise InputError("labels and orders need {options} in the prompt, for their list")
+        if not self.open and (overlap := find_overlap(self.answers, self.stop)):
             raise InputError(overlap)
+
+    @property
+    def lists_options(self) -> bool:
+        texts = self.prompt.text, self.prompt.system or ""
+        return not self.open and any(OPTIONS_HERE in text for text in texts)
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """What the model is to write: the labels, if there are any."""
+        count = len(self.options)
+        if self.labels == "numbers":
+            return tuple(map(str, range(1, count + 1)))
+        return tuple(ascii_uppercase[:count]) if self.labels else self.options
+
+
+def check_listing(labels: object, orders: object, options: int) -> None:
+    if labels not in (None, "letters", "numbers"):
+        raise InputError(f"labels must be letters or numbers, got {labels!r}")
+    if labels == "letters" and options > len(ascii_uppercase):
+        raise InputError(f"there are 26 letters and {options:,} options: label them with numbers")
+    if orders is None:
+        return
+    if orders != "all" and not (_is_whole(orders) and 1 <= orders <= MAX_ORDERS):
+        raise InputError(f"orders must be all, or from 1 to {MAX_ORDERS:,}; got {orders!r}")
+    if options > MAX_REORDERED:
+        raise InputError(f"at most {MAX_REORDERED} options can be reordered, not {options:,}")
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search ends with at most `tolerance` unexplored, or once it has read `max_nodes`."""
+
+    tolerance: float
+    max_nodes: int
+
+    @classmethod
+    def of(cls, is_open: bool, tolerance: float | None, max_nodes: int | None) -> "Search | None":
+        """None if no search is wanted."""
+        if tolerance is None and not is_open:
+            if max_nodes is not None:
+                raise InputError("a limit on nodes goes with a tolerance or an open question")
+            return None
+        tolerance = 0.01 if tolerance is None else tolerance
+        max_nodes = (2_000 if is_open else 20_000) if max_nodes is None else max_nodes
+        if not (isinstance(tolerance, Real) and 1e-12 <= float(tolerance) < 1):
+            raise InputError(f"the tolerance must be from 1e-12 to below 1, got {tolerance!r}")
+        if not (_is_whole(max_nodes) and 1 <= max_nodes <= MAX_NODES):
+            raise InputError(f"the most nodes must be from 1 to {MAX_NODES:,}, got {max_nodes!r}")
+        return cls(float(tolerance), int(max_nodes))
+
+
+def _is_whole(value: object) -> TypeGuard[int]:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def check_text(text: object, what: str) -> None:
@@ -88,34 +167,32 @@ def template_value(text: str) -> object:
         return text
 
 
-def integer_range(low: int, high: int) -> range:
+def integer_range(low: int, high: int, *, searched: bool = False) -> range:
     """The integers from `low` to `high`, both included."""
     if low > high:
         raise InputError(f"the range {low} to {high} is reversed: give the lower end first")
-    if high - low >= MAX_OPTIONS:
-        raise InputError(
-            f"the range {low} to {high} has {high - low + 1:,} integers; "
-            f"the limit is {MAX_OPTIONS:,} options"
-        )
+    if high - low >= (MAX_SEARCHED_OPTIONS if searched else MAX_OPTIONS):
+        raise InputError(f"the range {low} to {high} has {high - low + 1:,} integers; {_LIMIT}")
     return range(low, high + 1)
 
 
-def as_options(values: Iterable[int | str]) -> tuple[str, ...]:
+def as_options(values: Iterable[int | str], *, searched: bool = False) -> tuple[str, ...]:
     """Options as distinct, non-empty texts, in the order given."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InputError(
             f"options must be a list or range of strings or integers, got {values!r:.60}"
         )
-    options = tuple(map(_as_text, islice(values, MAX_OPTIONS + 1)))
+    most = MAX_SEARCHED_OPTIONS if searched else MAX_OPTIONS
+    options = tuple(map(str if isinstance(values, range) else _as_text, islice(values, most + 1)))
     if not options:
         reason = f": {values} is empty" if isinstance(values, range) else ""
         raise InputError(f"there are no options{reason}")
-    if len(options) > MAX_OPTIONS:
-        raise InputError(f"there are too many options; the limit is {MAX_OPTIONS:,}")
-    if sum(map(len, options)) > MAX_OPTION_CHARACTERS:
-        raise InputError(
-            f"the options are too long; the limit is {MAX_OPTION_CHARACTERS:,} characters in all"
-        )
+    if len(options) > most:
+        raise InputError(f"there are too many options; {_LIMIT}")
+    if sum(map(len, options)) > (characters := _CHARACTERS_AN_OPTION * most):
+        raise InputError(f"the options are too long; the limit is {characters:,} characters in all")
+    if isinstance(values, range):
+        return options
     seen: dict[str, int] = {}
     for number, option in enumerate(options, 1):
         check_text(option, f"option {number}")
@@ -127,7 +204,7 @@ def as_options(values: Iterable[int | str]) -> tuple[str, ...]:
 
 
 def _as_text(value: object) -> str:
-    if isinstance(value, str) or (isinstance(value, Integral) and not isinstance(value, bool)):
+    if isinstance(value, str) or _is_whole(value):
         return str(value)
     raise InputError(
         f"option {value!r:.60} is a {type(value).__name__}: give it as a string, "

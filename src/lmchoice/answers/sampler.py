@@ -2,14 +2,15 @@
 
 Every filter keeps a leading run of the tokens sorted by logit. So a setting, at one position, is
 just a count of kept tokens and their total weight. One sort and one pass of exponentials per
-temperature serve all settings; nothing else touches the whole vocabulary.
+temperature serve all settings; nothing else touches the whole vocabulary. Settings are columns of
+the same tensors, because a GPU's time goes by the number of calls more than by their size.
 
 A token's *gap* is the top logit minus its own, and its *weight* is exp(-gap / temperature).
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,15 +18,13 @@ from torch import Tensor
 from lmchoice.answers.decoding import STEPS, Decoding
 
 _SEGMENT = 256  # weights are summed in float32 within a segment, and in float64 across them
-_CACHED_VALUES = 400_000  # what a CPU exponentiates at a time, so that it stays in cache
+_CACHED_VALUES = 400_000  # what a CPU works on at a time, so that it stays in cache
 _SMALLEST_EXPONENT = -80.0  # no weight below this can change a sum; float32 is slow near underflow
 
 
-@dataclass(frozen=True)
-class Cut:
-    """What one setting keeps at each position. Tensors are [rows]."""
+class _Cut(NamedTuple):
+    """What settings keep at each position. Tensors are [rows, settings]."""
 
-    temperature: float
     edge: Tensor  # the gap of the last kept token
     kept_at_edge: Tensor  # how many tokens with that very gap are kept
     splits_tie: Tensor  # whether others with that gap are dropped
@@ -33,29 +32,26 @@ class Cut:
 
 
 class Logits:
-    """Logits at a block of positions, [rows, vocabulary], ready for any of `decodings`."""
+    """Logits at a block of positions, [rows, vocabulary], under each of `decodings`."""
 
     def __init__(self, logits: Tensor, decodings: Sequence[Decoding]) -> None:
         if logits.device.type == "mps":  # which has no float64
             logits = logits.cpu()
-        self._logits = logits.float()
+        self._logits, self.device = logits.float(), logits.device
         self.rows, self.width = logits.shape
+        self._at_once = _CACHED_VALUES if logits.is_cpu else max(logits.numel(), _CACHED_VALUES)
         self._top = self._logits.amax(-1, keepdim=True)
-
-        padded = -(-(self.width + 1) // _SEGMENT) * _SEGMENT  # at least one gap past the last token
-        self._gaps = self._logits.new_empty(self.rows, padded)
-        self._gaps[:, self.width :] = math.inf
-        torch.sub(self._top, self._logits, out=self._gaps[:, : self.width])
-        self._segments = self._gaps.view(self.rows, -1, _SEGMENT)
-        self._each_row = torch.arange(self.rows, device=logits.device)
-        self._needs_order = any(d.filters and not d.greedy for d in decodings)
-        self._ordered = False
-        self._running: dict[float, Tensor] = {}
+        if not self._top.isfinite().all():
+            raise FloatingPointError("a row of logits has NaN, +inf or nothing but -inf")
+        self._greedy = torch.tensor([d.greedy for d in decodings], device=self.device)
+        heats = [d.temperature or 1.0 for d in decodings]
+        self._temperatures = torch.tensor(heats, dtype=torch.float64, device=self.device)
+        self._cut = self._cut_for(decodings)
 
     @property
-    def finite(self) -> bool:
-        """False if a row has NaN or +inf, or nothing but -inf."""
-        return bool(self._top.isfinite().all())
+    def greedy_ties(self) -> Tensor:
+        """Where a greedy setting meets equal top logits, [rows, settings]."""
+        return self._cut.splits_tie & self._greedy
 
     def leaders(self, count: int) -> Tensor:
         """The ids of the most probable tokens, [rows, count], best first."""
@@ -64,116 +60,165 @@ class Logits:
             return self._logits.topk(min(count, self.width)).indices
         # The best tokens lie in the segments with the best maxima, or in the ragged end.
         best = self._logits[:, : whole * _SEGMENT].unflatten(1, (whole, -1)).amax(-1).topk(count)
-        ids = torch.arange(self.width, device=self._logits.device)
+        ids = torch.arange(self.width, device=self.device)
         inside = (best.indices[..., None] * _SEGMENT + ids[:_SEGMENT]).flatten(1)
         ids = torch.cat([inside, ids[whole * _SEGMENT :].expand(self.rows, -1)], dim=1)
         return ids.gather(1, self._logits.gather(1, ids).topk(count).indices)
 
-    def cut(self, decoding: Decoding) -> Cut:
-        if decoding.greedy or not decoding.filters:
-            return self._unsorted_cut(decoding)
-        self._order()
-        kept = torch.full_like(self._each_row, self.width)
-        temperature = 1.0  # until its turn comes
-        for step in STEPS[decoding.stack]:
-            if step == "temperature":
-                temperature = decoding.temperature
-            elif step == "top_k" and decoding.top_k is not None:
-                kept = kept.minimum(self._top_k(decoding.top_k, decoding.stack != "llama.cpp"))
-            elif step == "top_p" and decoding.top_p is not None and decoding.top_p < 1:
-                kept = kept.minimum(self._top_p(decoding.top_p, temperature, kept))
-            elif step == "min_p" and decoding.min_p:
-                kept = kept.minimum(self._min_p(decoding.min_p, temperature))
-        edge = self._gaps[self._each_row, kept - 1]
-        return Cut(
-            decoding.temperature,
-            edge,
-            kept_at_edge=kept - self._count_below(edge, inclusive=False),
-            splits_tie=(self._gaps[self._each_row, kept] == edge) & edge.isfinite(),
-            total=self._weight_of_first(kept, decoding.temperature),
-        )
-
-    def probabilities(self, cut: Cut, rows: Tensor, tokens: Tensor) -> Tensor:
-        """P(token) at each row, float64. `rows` and `tokens` broadcast against each other."""
-        rows, tokens = rows.to(self._top.device), tokens.to(self._top.device)
-        gaps = self._top[rows, 0] - self._logits[rows, tokens]
-        edge = cut.edge[rows]
+    def probabilities(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """P(token) at each row: float64, [..., settings]. The two broadcast against each other."""
+        gaps = (self._top[rows, 0] - self._logits[rows, tokens])[..., None]
+        edge = self._cut.edge[rows]
         kept = gaps <= edge
-        tied = (gaps == edge) & cut.splits_tie[rows]
+        tied = (gaps == edge) & self._cut.splits_tie[rows]
         if tied.any():
-            rows_, tokens_ = (each[tied] for each in torch.broadcast_tensors(rows, tokens))
-            kept[tied] = self._survives_tie(cut, rows_, tokens_)
-        return torch.exp(gaps.double() / -cut.temperature) * kept / cut.total[rows]
+            *where, settings = tied.nonzero(as_tuple=True)
+            rows_, tokens_ = (each[tuple(where)] for each in torch.broadcast_tensors(rows, tokens))
+            kept[tied] = self._survives_tie(rows_, tokens_, settings)
+        return (gaps.double() / -self._temperatures).exp_().mul_(kept).div_(self._cut.total[rows])
 
-    def _unsorted_cut(self, decoding: Decoding) -> Cut:
-        one = torch.ones_like(self._each_row)
-        if not decoding.greedy:
-            total = self._running_weight(decoding.temperature)[:, -1]
-            return Cut(decoding.temperature, one * math.inf, one, ~one.bool(), total)
-        two_best = self._logits.gather(1, self.leaders(2))
-        return Cut(1.0, one * 0.0, one, two_best[:, 0] == two_best[:, 1], one.double())
+    def mass(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """The probability of any of `tokens` at each of `rows`, [rows, settings]."""
+        step = max(1, self._at_once // 2 // max(1, len(tokens) * len(self._temperatures)))
+        parts = rows[:, None].split(step)
+        return torch.cat([self.probabilities(part, tokens).sum(1) for part in parts])
 
-    def _survives_tie(self, cut: Cut, rows: Tensor, tokens: Tensor) -> Tensor:
-        """Whether each token, which lies exactly on its row's edge, is among those kept.
+    def _survives_tie(self, rows: Tensor, tokens: Tensor, settings: Tensor) -> Tensor:
+        """Whether each token, which lies exactly on its setting's edge, is among those kept.
 
         Real samplers leave this to an unstable sort. Here the lowest ids stay, as in greedy.
         """
-        distinct, which = rows.unique(return_inverse=True)
-        on_edge = self._top[distinct] - self._logits[distinct] == cut.edge[distinct, None]
-        place = on_edge.cumsum(-1, dtype=torch.int32)[which, tokens]
-        return place <= cut.kept_at_edge[rows]
+        count = len(self._temperatures)
+        pairs, which = (rows * count + settings).unique(return_inverse=True)
+        place = torch.empty_like(rows, dtype=torch.int32)
+        for start in range(0, len(pairs), step := max(1, self._at_once // self.width)):
+            at, setting = pairs[start : start + step] // count, pairs[start : start + step] % count
+            on_edge = self._top[at] - self._logits[at] == self._cut.edge[at, setting, None]
+            here = (start <= which) & (which < start + step)
+            place[here] = on_edge.cumsum(-1, dtype=torch.int32)[which[here] - start, tokens[here]]
+        return place <= self._cut.kept_at_edge[rows, settings]
 
-    def _order(self) -> None:
-        if self._ordered:
-            return
-        if self._gaps.is_cpu:
-            self._gaps.numpy().sort()  # in place, and some twenty times faster than torch's
-        else:
-            self._gaps.copy_(self._gaps.sort().values)
-        self._ordered = True
+    def _cut_for(self, decodings: Sequence[Decoding]) -> _Cut:
+        shape = self.rows, len(decodings)
+        cut = _Cut(
+            self._logits.new_full(shape, math.inf),
+            self._logits.new_ones(shape, dtype=torch.long),
+            self._logits.new_zeros(shape, dtype=torch.bool),
+            self._logits.new_ones(shape, dtype=torch.float64),
+        )
+        alike: dict[str, list[int]] = {}
+        for column, d in enumerate(decodings):
+            way = "greedy" if d.greedy else d.stack if d.filters else "plain"
+            alike.setdefault(way, []).append(column)
+        if greedy := alike.pop("greedy", None):
+            two_best = self._logits.gather(1, self.leaders(2))
+            cut.edge[:, greedy] = 0
+            cut.splits_tie[:, greedy] = two_best[:, :1] == two_best[:, 1:]
+        if not alike:
+            return cut
 
-    def _running_weight(self, temperature: float) -> Tensor:
-        """The weight of all tokens before each segment, then of all: [rows, segments + 1]."""
-        if temperature not in self._running:
-            if self._needs_order:
-                self._order()
-            scale = -min(max(1 / temperature, 1e-30), 1e30)
-            step = max(1, _CACHED_VALUES // self.width) if self._gaps.is_cpu else self.rows
-            sums = torch.cat(
-                [
-                    (part * scale).clamp_(min=_SMALLEST_EXPONENT).exp_().sum(-1)
-                    for part in self._segments.split(step)
-                ]
-            )
-            self._running[temperature] = torch.nn.functional.pad(sums.double().cumsum(-1), (1, 0))
-        return self._running[temperature]
+        gaps = _Gaps(self._top, self._logits, decodings, self._at_once)
+        if plain := alike.pop("plain", None):
+            cut.total[:, plain] = gaps.total([decodings[column].temperature for column in plain])
+        step = max(8, self._at_once // (4 * self.rows * _SEGMENT))
+        for columns in alike.values():
+            for start in range(0, len(columns), step):
+                part = columns[start : start + step]
+                for whole, found in zip(cut, gaps.cut([decodings[c] for c in part]), strict=True):
+                    whole[:, part] = found
+        return cut
 
-    def _running_within(self, segment: Tensor, temperature: float) -> Tensor:
-        """The weight of all tokens ahead of each in one segment a row: [rows, _SEGMENT]."""
-        weights = torch.exp(self._segments[self._each_row, segment, :-1].double() / -temperature)
-        before = self._running_weight(temperature)[self._each_row, segment]
-        return torch.cat([before[:, None], weights], dim=1).cumsum(-1)
 
-    def _weight_of_first(self, count: Tensor, temperature: float) -> Tensor:
-        within = self._running_within(count // _SEGMENT, temperature)
-        return within[self._each_row, count % _SEGMENT]
+class _Gaps:
+    """Each row's gaps, in order if any setting has a filter, and running sums of their weights."""
 
-    def _count_below(self, gap: Tensor, *, inclusive: bool) -> Tensor:
-        return torch.searchsorted(self._gaps, gap[:, None], right=inclusive)[:, 0]
+    def __init__(
+        self, top: Tensor, logits: Tensor, decodings: Sequence[Decoding], at_once: int
+    ) -> None:
+        rows, self._width = logits.shape
+        padded = -(-(self._width + 1) // _SEGMENT) * _SEGMENT  # a gap or more past the last token
+        self._gaps = logits.new_empty(rows, padded)
+        self._gaps[:, self._width :] = math.inf
+        torch.sub(top, logits, out=self._gaps[:, : self._width])
+        sampled = [d for d in decodings if not d.greedy]
+        if any(d.filters for d in sampled):
+            if logits.is_cpu:
+                self._gaps.numpy().sort()  # in place, and some twenty times faster than torch's
+            else:
+                self._gaps = self._gaps.sort().values
+        self._segments = self._gaps.view(rows, -1, _SEGMENT)
+        self._each_row = torch.arange(rows, device=logits.device)[:, None]
 
-    def _top_k(self, k: int, keep_ties: bool) -> Tensor:
-        k = min(k, self.width)
-        if keep_ties:
-            return self._count_below(self._gaps[:, k - 1].clone(), inclusive=True)
-        return torch.full_like(self._each_row, k)
+        untempered = [1.0] * any(d.top_p and STEPS[d.stack][0] != "temperature" for d in sampled)
+        self._heats = sorted({*(d.temperature for d in sampled), *untempered})
+        parts = self._segments.split(max(1, at_once // self._width))
+        sums = torch.cat(
+            [torch.stack([_segment_sums(part, t) for t in self._heats], 1) for part in parts]
+        )
+        # The weight of all tokens before each segment, then of all: [rows, heats, segments + 1].
+        self._running = torch.nn.functional.pad(sums.double().cumsum(-1), (1, 0))
 
-    def _top_p(self, p: float, temperature: float, kept: Tensor) -> Tensor:
+    def total(self, temperatures: list[float]) -> Tensor:
+        return self._running[:, self._places(temperatures), -1]
+
+    def cut(self, settings: Sequence[Decoding]) -> _Cut:
+        """`settings` have filters, and share a stack."""
+        kept = self._each_row.new_full((len(self._gaps), len(settings)), self._width)
+        heats = [1.0] * len(settings)  # until their turn comes
+        for step in STEPS[settings[0].stack]:
+            values = [getattr(d, step) for d in settings]
+            idle = (None, 1) if step == "top_p" else (None, 0)
+            at = [column for column, value in enumerate(values) if value not in idle]
+            limits, warmth = [values[c] for c in at], [heats[c] for c in at]
+            if step == "temperature":
+                heats = values
+            elif at:
+                if step == "top_k":
+                    most = self._top_k(limits, keep_ties=settings[0].stack != "llama.cpp")
+                elif step == "top_p":
+                    most = self._top_p(limits, warmth, kept[:, at])
+                else:
+                    most = self._min_p(limits, warmth)
+                kept[:, at] = kept[:, at].minimum(most)
+        edge = self._gaps.gather(1, kept - 1)
+        return _Cut(
+            edge,
+            kept_at_edge=kept - torch.searchsorted(self._gaps, edge),
+            splits_tie=(self._gaps.gather(1, kept) == edge) & edge.isfinite(),
+            total=self._weight_of_first(kept, heats),
+        )
+
+    def _places(self, temperatures: list[float]) -> Tensor:
+        return self._each_row.new_tensor([self._heats.index(t) for t in temperatures])
+
+    def _running_within(self, segment: Tensor, temperatures: list[float]) -> Tensor:
+        """The weight of all tokens ahead of each in one segment: [rows, settings, _SEGMENT]."""
+        gaps = self._segments[self._each_row, segment, :-1].double()
+        weights = (gaps / -gaps.new_tensor(temperatures)[:, None]).exp_()
+        before = self._running[self._each_row, self._places(temperatures), segment]
+        return torch.cat([before[..., None], weights], dim=-1).cumsum(-1)
+
+    def _weight_of_first(self, count: Tensor, temperatures: list[float]) -> Tensor:
+        within = self._running_within(count // _SEGMENT, temperatures)
+        return within.gather(-1, count[..., None] % _SEGMENT)[..., 0]
+
+    def _top_k(self, ks: list[int], keep_ties: bool) -> Tensor:
+        k = self._each_row.new_tensor([min(k, self._width) for k in ks])
+        return torch.searchsorted(self._gaps, self._gaps[:, k - 1], right=True) if keep_ties else k
+
+    def _top_p(self, ps: list[float], temperatures: list[float], kept: Tensor) -> Tensor:
         """Keep a token while the mass ahead of it, among those still kept, is below p."""
-        goal = (p * self._weight_of_first(kept, temperature))[:, None]
-        segment = (self._running_weight(temperature)[:, 1:-1] < goal).sum(-1)
-        return segment * _SEGMENT + (self._running_within(segment, temperature) < goal).sum(-1)
+        goal = (self._running.new_tensor(ps) * self._weight_of_first(kept, temperatures))[..., None]
+        segment = (self._running[:, self._places(temperatures), 1:-1] < goal).sum(-1)
+        return segment * _SEGMENT + (self._running_within(segment, temperatures) < goal).sum(-1)
 
-    def _min_p(self, p: float, temperature: float) -> Tensor:
+    def _min_p(self, ps: list[float], temperatures: list[float]) -> Tensor:
         """Keep a token whose probability is at least p times the best one's."""
-        widest = min(-math.log(p) * temperature, 1e38)
-        return self._count_below(torch.full_like(self._top[:, 0], widest), inclusive=True)
+        widest = [min(-math.log(p) * t, 1e38) for p, t in zip(ps, temperatures, strict=True)]
+        limits = self._gaps.new_tensor(widest).repeat(len(self._gaps), 1)
+        return torch.searchsorted(self._gaps, limits, right=True)
+
+
+def _segment_sums(segments: Tensor, temperature: float) -> Tensor:
+    scale = -min(max(1 / temperature, 1e-30), 1e30)
+    return (segments * scale).clamp_(min=_SMALLEST_EXPONENT).exp_().sum(-1)

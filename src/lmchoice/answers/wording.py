@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lmchoice.answers.distribution import Detour, Distribution
+from lmchoice.answers.detours import Detour
+from lmchoice.answers.distribution import Distribution
 
 MOST_BARS = 30
 

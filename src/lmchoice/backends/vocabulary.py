@@ -60,12 +60,13 @@ class Vocabulary:
     def tokens_beginning(self, texts: tuple[str, ...]) -> frozenset[int]:
         if texts not in self._beginning:
             self._beginning[texts] = frozenset(
-                token for token, text in enumerate(self._texts) if text.startswith(texts)
+                token for token, text in enumerate(self.texts) if text.startswith(texts)
             )
         return self._beginning[texts]
 
     @cached_property
-    def _texts(self) -> list[str]:
+    def texts(self) -> list[str]:
+        """What each token writes."""
         return self._written([(token,) for token in range(min(self.size, self._codec.size))])
 
     def _written(self, sequences: Sequence[Sequence[int]]) -> list[str]:

@@ -1,8 +1,11 @@
 """A transformers tokenizer, as the vocabulary and the chat template need it."""
 
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from lmchoice.answers.contract import Tokens
 from lmchoice.backends.chat import ChatTemplate, with_frozen_clock
@@ -26,6 +29,23 @@ class Codec:
             core = self._tokenizer.backend_tokenizer
             return list(core.decode_batch(sequences, skip_special_tokens=False))
         return list(self._tokenizer.batch_decode(sequences, clean_up_tokenization_spaces=False))
+
+    def pieces(self, texts: Sequence[str]) -> list[bytes | None]:
+        """Each token's bytes, given its text, which cannot show a part of a character."""
+        byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+        added = self._tokenizer.added_tokens_decoder
+        control = self.special | {token for token, each in added.items() if each.special}
+
+        def piece(token: int, text: str) -> bytes:
+            if "\ufffd" in text:
+                name = self._tokenizer.convert_ids_to_tokens(token)
+                if fallback := re.fullmatch("<0x([0-9A-F]{2})>", name):
+                    return bytes.fromhex(fallback[1])
+                if byte_of.keys() >= set(name):
+                    return bytes(map(byte_of.__getitem__, name))
+            return text.encode()
+
+        return [None if t in control else piece(t, text) or None for t, text in enumerate(texts)]
 
     def _encode(self, texts: Sequence[str], add_special: bool, as_plain_text: bool) -> list[Tokens]:
         with self._lock:

@@ -1,12 +1,9 @@
-"""Which device and precision a model gets, and the fastest exact arithmetic there."""
+"""Which device and precision a model gets, and how much memory is free there."""
 
-from functools import partial
 from pathlib import Path
 
 import psutil
 import torch
-from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from lmchoice.errors import InputError, ModelError
 
@@ -54,6 +51,13 @@ def free_bytes(device: torch.device) -> float:
     return min(free, _container_limit() - psutil.Process().memory_info().rss)
 
 
+def working_bytes(device: torch.device) -> int:
+    """What a CUDA device could give this process now, counting what torch holds for reuse."""
+    held = torch.cuda.memory_stats_as_nested_dict(device)
+    reusable = held["reserved_bytes"]["all"]["current"] - held["allocated_bytes"]["all"]["current"]
+    return int(torch.cuda.mem_get_info(device)[0] + reusable)
+
+
 def _container_limit() -> float:
     """In a container the host's free memory says nothing of when this process is killed."""
     for name in "memory.max", "memory/memory.limit_in_bytes":
@@ -61,28 +65,3 @@ def _container_limit() -> float:
         if path.is_file() and (limit := path.read_text().strip()).isdecimal():
             return int(limit)
     return float("inf")
-
-
-def use_onednn(network: nn.Module) -> None:
-    """Run float32 linear layers through oneDNN on x86, where torch's default can be half as fast.
-
-    The weights stay where they are, and the arithmetic stays float32.
-    """
-    if not (
-        torch.backends.mkldnn.is_available()
-        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    ):
-        return
-    for layer in network.modules():
-        weight = layer.weight if type(layer) in (nn.Linear, Conv1D) else None
-        if isinstance(weight, Tensor) and weight.is_cpu and weight.dtype == torch.float32:
-            if isinstance(layer, Conv1D):  # stored transposed; lay it out as Linear does
-                weight.data = weight.data.T.contiguous().T
-                weight = weight.T
-            layer.forward = partial(_linear, weight, layer.bias)
-
-
-def _linear(weight: Tensor, bias: Tensor | nn.Module | None, x: Tensor) -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return result

@@ -1,9 +1,10 @@
 """A Hugging Face model as the exact method sees it."""
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.access import Access
-from lmchoice.backends.huggingface import hardware, selection
+from lmchoice.backends.huggingface import hardware, linear, selection
 from lmchoice.backends.huggingface.checkpoint import Checkpoint, first_line, quiet
 from lmchoice.backends.huggingface.codec import Codec, chat_template
 from lmchoice.backends.huggingface.generation import Generator, Job
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
-from lmchoice.backends.huggingface.tree_pass import tree_pass
+from lmchoice.backends.huggingface.tree_memory import Memory
+from lmchoice.backends.huggingface.tree_pass import supports, tree_pass
 from lmchoice.backends.vocabulary import Vocabulary
 from lmchoice.errors import InputError, ModelError
 
@@ -89,7 +91,9 @@ class HuggingFaceModel:
         network = self.checkpoint.read_network(
             self.source.precision, self.device, self._download_to
         )
-        hardware.use_onednn(network)
+        linear.use_onednn(network)
+        if supports(network):  # others may read a layer's weights, or their type, themselves
+            linear.use_tensor_cores(network)
         return network
 
     @cached_property
@@ -139,11 +143,41 @@ class HuggingFaceModel:
         )
 
     def logits(self, tree: TokenTree, stops: frozenset[int]) -> Iterator[Block]:
+        return self._logits(self.tree_logits, tree)
+
+    @cached_property
+    def pieces(self) -> list[bytes | None]:
+        pieces = self.codec.pieces(self.vocabulary.texts)
+        pieces += [None] * (self.vocabulary.size - len(pieces))
+        ends = self.vocabulary.end_tokens
+        return [None if token in ends else piece for token, piece in enumerate(pieces)]
+
+    def remembering(self) -> Callable[[TokenTree], Iterator[Block]]:
         run = self.tree_logits
+        return partial(self._logits, Memory() if run is tree_pass else run)
+
+    def _logits(self, run: Pass, tree: TokenTree) -> Iterator[Block]:
+        """If a GPU's memory runs out, what remains is run again in batches of half the size."""
         if max(tree.depths) >= selection.longest_cacheable(self.network):
             run = plain_pass
+        budget, wanted = self._fitted_budget(), list(tree.wanted)
         with self.running():
-            yield from run(self.network, tree, self.budget)
+            while any(wanted):
+                try:
+                    for block in run(self.network, replace(tree, wanted=list(wanted)), budget):
+                        for node in block[0]:
+                            wanted[node] = False
+                        yield block
+                        del block
+                except torch.OutOfMemoryError:
+                    if budget.tokens == 1:
+                        raise
+                    budget = budget.halved()
+
+    def _fitted_budget(self) -> Budget:
+        if self.device.type != "cuda":
+            return self.budget
+        return self.budget.within(hardware.working_bytes(self.device), self.vocabulary.size)
 
     def exact_for(self, decoding: Decoding) -> bool:
         return True
@@ -182,7 +216,7 @@ class HuggingFaceModel:
     def _generating(self, jobs: list[Job]) -> Iterator[list[tuple[int, Tokens]]]:
         run, ends = self.tree_logits, self.vocabulary.end_tokens
         generator = Generator(
-            self.network, ends, self.budget, run is not plain_pass, run is tree_pass
+            self.network, ends, self._fitted_budget(), run is not plain_pass, run is tree_pass
         )
         with self.running():
             yield from generator.run(jobs)

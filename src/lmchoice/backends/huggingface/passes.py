@@ -14,6 +14,8 @@ from lmchoice.answers.tree import ROOT, TokenTree
 
 Block = tuple[list[int], Tensor]  # nodes, and the logits after each: [nodes, vocabulary]
 
+_BYTES_A_LOGIT = 48  # with its copies, and the indices and scratch space of a sort
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -25,10 +27,20 @@ class Budget:
 
     @classmethod
     def for_device(cls, device: torch.device, vocabulary: int) -> "Budget":
+        """Past these sizes matrix products gain nothing, while attention grows."""
         if device.type == "cuda":
-            return cls(tokens=1024, rows=max(1, 2**26 // vocabulary), cache_bytes=2**29)
-        # Past a few hundred tokens a CPU's matrix products gain nothing, while attention grows.
+            return cls(tokens=2048, rows=max(1, 2**27 // vocabulary), cache_bytes=2**33)
         return cls(tokens=384, rows=max(1, 2**25 // vocabulary), cache_bytes=2**29)
+
+    def halved(self) -> "Budget":
+        return Budget(max(1, self.tokens // 2), max(1, self.rows // 2), self.cache_bytes // 2)
+
+    def within(self, free: float, vocabulary: int) -> "Budget":
+        """Halved until it suits `free` bytes. In halves, so that a small change in them is none."""
+        needed = self.rows * vocabulary * _BYTES_A_LOGIT + 3 * self.cache_bytes
+        return (
+            self if needed <= free or self.tokens == 1 else self.halved().within(free, vocabulary)
+        )
 
 
 Pass = Callable[[Any, TokenTree, Budget], Iterator[Block]]
@@ -51,6 +63,8 @@ def plain_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]
                 for node in path
                 if tree.wanted[node] and node not in done
             }
+            if not row_of:
+                continue
             done.update(row_of)
             from_end = [tree.depths[node] - depth - 1 for node in row_of]
             tokens = [[tree.tokens[node] for node in path] for path in paths]

@@ -1,7 +1,7 @@
 """The fast way to a tree's logits: all its branches in one sequence, kept apart by a mask."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -38,51 +38,64 @@ def tree_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
     In depth-first order, all that a chunk needs from earlier ones is its first node's ancestors.
     So the cache never holds more than one path, and time is linear in the size of the tree.
     """
-    device = network.device
-    tokens, depths, ends = (
-        torch.tensor(values, device=device) for values in (tree.tokens, tree.depths, tree.ends)
-    )
-    chunks = _chunks(tree, budget)
+    nodes = Nodes(tree, network.device)
     cache: Any = DynamicCache()  # built without the config, so that no layer drops old keys
-    keys = tokens[:0]  # the nodes whose keys the cache holds
-    for start, stop in chunks:
-        if start:
-            ancestors = torch.nonzero(ends[keys] > start)[:, 0]
+    keys = nodes.tokens[:0]  # the nodes whose keys the cache holds
+    for chunk in chunks(tree, range(len(tree)), budget):
+        if chunk[0]:
+            ancestors = torch.nonzero(nodes.ends[keys] > chunk[0])[:, 0]
             keys = keys[ancestors]
             for layer in cache.layers:
                 layer.keys, layer.values = (
                     layer.keys[:, :, ancestors],
                     layer.values[:, :, ancestors],
                 )
-        queries = torch.arange(start, stop, device=device)
+        keys, block = nodes.run(network, chunk, keys, cache)
+        if block[0]:
+            yield block
+        del block
+
+
+class Nodes:
+    """A tree on the network's device."""
+
+    def __init__(self, tree: TokenTree, device: torch.device) -> None:
+        self._wanted = tree.wanted
+        self.tokens, self._depths, self.ends = torch.tensor(
+            [tree.tokens, tree.depths, tree.ends], device=device
+        )
+
+    def run(
+        self, network: Any, chunk: Sequence[int], keys: Tensor, cache: Any
+    ) -> tuple[Tensor, Block]:
+        """Add `chunk` to a cache that holds the nodes `keys`. Gives what it then holds."""
+        queries = keys.new_tensor(chunk)
         keys = torch.cat([keys, queries])
-        visible = (keys <= queries[:, None]) & (queries[:, None] < ends[keys])  # [queries, keys]
-        distance = depths[queries, None] - depths[keys]
-        wanted = [node for node in range(start, stop) if tree.wanted[node]]
+        visible = (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
+        distance = self._depths[queries, None] - self._depths[keys]  # [queries, keys]
+        places = [place for place, node in enumerate(chunk) if self._wanted[node]]
         logits = network(
-            input_ids=tokens[None, start:stop],
-            position_ids=depths[None, start:stop],
+            input_ids=self.tokens[None, queries],
+            position_ids=self._depths[None, queries],
             attention_mask=_masks(network, visible, distance),
             cache=cache,
             use_cache=True,
-            logits_to_keep=torch.tensor(wanted or [start], device=device) - start,
+            logits_to_keep=keys.new_tensor(places or [0]),
         ).logits[0]
-        if wanted:
-            yield wanted, logits
-        del logits
+        return keys, ([chunk[place] for place in places], logits)
 
 
-def _chunks(tree: TokenTree, budget: Budget) -> list[tuple[int, int]]:
-    """Runs of nodes within the budget, of even size so that none is wastefully small."""
-    count = max(math.ceil(len(tree) / budget.tokens), math.ceil(sum(tree.wanted) / budget.rows))
-    size = min(math.ceil(len(tree) / count), budget.tokens)
-    chunks, start, wanted = [], 0, 0
-    for node, is_wanted in enumerate(tree.wanted):
-        if node - start == size or wanted + is_wanted > budget.rows:
-            chunks.append((start, node))
-            start, wanted = node, 0
-        wanted += is_wanted
-    return [*chunks, (start, len(tree))]
+def chunks(tree: TokenTree, nodes: Sequence[int], budget: Budget) -> list[Sequence[int]]:
+    """Runs of `nodes` within the budget, of even size so that none is wastefully small."""
+    count = max(math.ceil(len(nodes) / budget.tokens), math.ceil(sum(tree.wanted) / budget.rows))
+    size = min(math.ceil(len(nodes) / count), budget.tokens)
+    found, start, wanted = [], 0, 0
+    for place, node in enumerate(nodes):
+        if place - start == size or wanted + tree.wanted[node] > budget.rows:
+            found.append(nodes[start:place])
+            start, wanted = place, 0
+        wanted += tree.wanted[node]
+    return [*found, nodes[start:]]
 
 
 def _masks(network: Any, visible: Tensor, distance: Tensor) -> Tensor | dict[str, Tensor]:

@@ -1,0 +1,65 @@
+"""One result, by option, from the results of a question's showings."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lmchoice.answers.audit import Audit
+from lmchoice.answers.detours import KEPT, Detour
+from lmchoice.answers.distribution import Distribution, Searched
+from lmchoice.answers.orders import design_of
+from lmchoice.answers.parser import Miss
+from lmchoice.answers.question import Question
+from lmchoice.answers.sample import Sample
+
+
+def averaged(question: Question, shown: Sequence[Distribution]) -> Distribution:
+    """`shown` has one setting's result, all of one kind, for each of `shown_questions`."""
+    first = shown[0]
+    if len(shown) == 1:
+        return first if question.open else replace(first, question=question)
+    orders = shown[: design_of(question).orders]
+    joint = np.array([d.joint for d in shown])
+    notes = tuple(dict.fromkeys(note for d in shown for note in d.prompt.notes))
+    ceilings = [d.ceiling for d in orders if d.ceiling is not None]
+    return replace(
+        first,
+        question=question,
+        joint=joint[: len(orders)].mean(0),
+        prompt=replace(first.prompt, notes=notes),
+        tied=any(d.tied for d in orders),
+        detours=_mean_detours(orders),
+        sample=first.sample and _pooled([d.sample for d in orders if d.sample]),
+        ceiling=np.mean(ceilings, axis=0) if ceilings else None,
+        search=first.search and _mean_search([d.search for d in orders if d.search]),
+        audit=Audit(question, joint, first.sample.size if first.sample else None),
+    )
+
+
+def _mean_detours(orders: Sequence[Distribution]) -> tuple[Detour, ...]:
+    """Of those that each order kept, so a small one comes out low."""
+    masses: dict[Detour, float] = {}
+    for detour in (detour for d in orders for detour in d.detours):
+        way = replace(detour, probability=0)
+        masses[way] = masses.get(way, 0) + detour.probability / len(orders)
+    largest = sorted(masses, key=lambda way: -masses[way])[:KEPT]
+    return tuple(replace(way, probability=masses[way]) for way in largest)
+
+
+def _pooled(samples: list[Sample]) -> Sample:
+    replies = Counter[tuple[str, int | Miss]]()
+    for sample in samples:
+        for text, times, reading in sample.replies:
+            replies[text, reading] += times
+    return Sample(
+        np.sum([sample.counts for sample in samples], axis=0),
+        {miss: sum(sample.misses[miss] for sample in samples) for miss in samples[0].misses},
+        [(text, times, reading) for (text, reading), times in replies.most_common()],
+    )
+
+
+def _mean_search(searches: list[Searched]) -> Searched:
+    unexplored = float(np.mean([each.unexplored for each in searches]))
+    return Searched(unexplored, searches[0].tolerance, sum(each.nodes for each in searches))

@@ -1,0 +1,102 @@
+"""The ways in which one question's options are shown: their orders, and their labels."""
+
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import permutations
+from math import factorial
+from typing import NamedTuple
+
+from lmchoice.answers.question import OPTIONS_HERE, Prompt, Question
+
+ALL_UP_TO = 720  # orders; `all` means a balanced design beyond this
+_INSTEAD_OF_ALL = 120
+
+Order = tuple[int, ...]
+
+
+class Showing(NamedTuple):
+    """For each position, the number of the option there, and of its label."""
+
+    options: Order
+    labels: Order
+
+
+class Design(NamedTuple):
+    showings: tuple[Showing, ...]
+    orders: int  # so many of the first are the orders asked for, with the labels in their places
+    crossed: tuple[int, ...]  # in these, each option, position and label meets each other equally
+
+
+def design_of(question: Question) -> Design:
+    return _design(len(question.options), question.orders, question.labels is not None)
+
+
+def shown_questions(
+    question: Question, write: Callable[[str], Prompt] | None = None
+) -> list[Question]:
+    """A plain question for each showing. Its options are what the model writes for the real ones.
+
+    `write` makes the prompt from the list of options; by default the list replaces {options}.
+    """
+    if write is None and not question.lists_options:
+        return [question]
+    write = write or partial(_with_list, question.prompt)
+    labels, found = question.answers, []
+    for showing in design_of(question).showings:
+        lines, answers = [question.options[i] for i in showing.options], question.options
+        if question.labels:
+            lines = [f"{labels[n]}. {line}" for n, line in zip(showing.labels, lines, strict=True)]
+            answers = tuple(labels[n] for _, n in sorted(zip(*showing, strict=True)))
+        found.append(Question(write("\n".join(lines)), answers, question.stop))
+    return found
+
+
+def _with_list(prompt: Prompt, listed: str) -> Prompt:
+    system = prompt.system and prompt.system.replace(OPTIONS_HERE, listed)
+    return replace(prompt, text=prompt.text.replace(OPTIONS_HERE, listed), system=system)
+
+
+@lru_cache(256)
+def _design(size: int, wanted: int | str | None, labelled: bool) -> Design:
+    given = tuple(range(size))
+    if wanted in (None, 1) or size == 1:
+        return Design((Showing(given, given),), 1, ())
+    if wanted == "all":
+        wanted = factorial(size) if factorial(size) <= ALL_UP_TO else _INSTEAD_OF_ALL
+    turns = _turns(size)
+    orders = _balanced(turns, int(wanted or 0))
+    places = {Showing(order, given): place for place, order in enumerate(orders)}
+    if not labelled:
+        return Design(tuple(places), len(orders), tuple(range(len(orders))))
+    # With options turned by r and labels by 2r, the two differ by r, so every pair is balanced.
+    # If the size is even, 2r misses the odd turns, and a second set supplies them.
+    crossed = [
+        places.setdefault(Showing(turns[r], turns[(2 * r + odd) % size]), len(places))
+        for odd in range(2 - size % 2)
+        for r in range(size)
+    ]
+    return Design(tuple(places), len(orders), tuple(crossed))
+
+
+def _turns(size: int) -> list[Order]:
+    """Williams's Latin square, relabelled so that it begins with the given order."""
+    zigzag = [(place + 1) // 2 if place % 2 else -(place // 2) % size for place in range(size)]
+    return [tuple(zigzag.index((each + r) % size) for each in zigzag) for r in range(size)]
+
+
+def _balanced(turns: list[Order], wanted: int) -> list[Order]:
+    """Whole Latin squares, each followed by its mirror image, until there are `wanted` orders."""
+    size = len(turns)
+    if wanted > factorial(size) - size:
+        return list(permutations(range(size)))
+    orders: dict[Order, None] = {}
+    first, generator = turns[0], random.Random(size)
+    while len(orders) < wanted:
+        for row in first, first[::-1]:
+            if len(orders) < wanted:
+                orders |= dict.fromkeys(tuple(turn[option] for option in row) for turn in turns)
+        # Only `random` itself is promised to stay the same in later Pythons.
+        first = tuple(sorted(range(size), key=lambda _: generator.random()))
+    return list(orders)

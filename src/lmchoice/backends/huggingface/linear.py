@@ -1,0 +1,62 @@
+"""Faster float32 linear layers, whose arithmetic stays as precise."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+
+def use_onednn(network: nn.Module) -> None:
+    """On x86, torch's default can be half as fast as oneDNN. The weights stay where they are."""
+    if not (
+        torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    ):
+        return
+    for layer in network.modules():
+        weight = layer.weight if type(layer) in (nn.Linear, Conv1D) else None
+        if isinstance(weight, Tensor) and weight.is_cpu and weight.dtype == torch.float32:
+            if isinstance(layer, Conv1D):  # stored transposed; lay it out as Linear does
+                weight.data = weight.data.T.contiguous().T
+                weight = weight.T
+            layer.forward = partial(_onednn, weight, layer.bias)
+
+
+def _onednn(weight: Tensor, bias: Tensor | nn.Module | None, x: Tensor) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return result
+
+
+def use_tensor_cores(network: Any) -> None:
+    """On CUDA, for each layer whose weights bfloat16 holds exactly, as most checkpoints' are.
+
+    A float32 is the sum of three bfloat16s. So three bfloat16 products, summed in float32, lose no
+    bit of either factor, and tensor cores do them several times faster than one in float32.
+    """
+    if not (
+        network.device.type == "cuda"
+        and network.dtype == torch.float32
+        and torch.version.cuda
+        and torch.cuda.get_device_capability(network.device) >= (8, 0)
+        and "dtype" in torch.ops.aten.mm.overloads()
+    ):
+        return
+    embedding = network.get_input_embeddings().weight
+    for layer in network.modules():
+        if type(layer) is nn.Linear and (short := layer.weight.bfloat16()).equal(layer.weight):
+            if layer.weight is not embedding:
+                layer.weight.data = short
+            layer.forward = partial(_in_three_parts, short.T, layer.bias)  # type: ignore[method-assign]
+
+
+def _in_three_parts(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    parts = weight.new_empty(3, *x.shape)
+    high, middle, low = parts.unbind()
+    rest = x - high.copy_(x)
+    torch.sub(rest, middle.copy_(rest), out=low)
+    products = torch.mm(parts.view(-1, x.shape[-1]), weight, out_dtype=torch.float32)
+    result = products.view(3, *x.shape[:-1], -1).sum(0)
+    return result if bias is None else result.add_(bias)
