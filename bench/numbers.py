@@ -62,7 +62,7 @@ def papers_method(results):
 
 
 def protocol(scratch):
-    study = read_study("numbers", quick=True, precision="float32")
+    study = read_study("numbers", quick=True, changes={"precision": "float32"})
     changes = {"wordings": study.wordings[:1], "translations": (), "choices": ()}
     study = study.model_copy(
         update={**changes, "validation": study.validation.model_copy(update={"samples": 0})}

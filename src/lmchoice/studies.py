@@ -1,7 +1,7 @@
 """Running a study of any kind, and rebuilding or comparing what runs leave."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
@@ -13,6 +13,7 @@ from typing import Any
 
 from lmchoice.answers.replies import Meter
 from lmchoice.backends.access import Access
+from lmchoice.cluster import connect
 from lmchoice.errors import InputError, StorageError
 from lmchoice.runner.runner import DryRunError, Machine, Runner
 from lmchoice.runner.settings import Study
@@ -23,16 +24,23 @@ PathLike = str | os.PathLike[str]
 
 # Each kind's package and the class of its file. The package holds builtin.yaml, quick.yaml,
 # schema.py and collect.py.
-_KINDS = {"numbers": ("numbers", "NumberStudy"), "decisions": ("decisions.study", "DecisionStudy")}
+_KINDS = {
+    "numbers": ("numbers", "NumberStudy"),
+    "decisions": ("decisions.study", "DecisionStudy"),
+    "survey": ("surveys", "Survey"),
+}
 # The module whose `build_report` reads each kind of run folder.
 _REPORTS = {
     "numbers": "numbers.report",
     "decisions": "decisions.study.report",
+    "survey": "surveys.report",
     "comparison": "numbers.compare",
+    "survey comparison": "surveys.compare",
     "tally": "logs.report",
     "fit": "decisions.reports.fit",
     "check": "decisions.reports.check",
 }
+_COMPARISONS = {"numbers": "comparison", "survey": "survey comparison"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class Run:
         """The cause, for each model that could not be run to the end."""
         return dict(self.summary.get("failures", {}))
 
+    @property
+    def passed(self) -> bool:
+        """Every model finished, and every threshold is met."""
+        return not (self.failures or self.summary.get("breaches"))
+
 
 def builtin_text(kind: str, file: str = "builtin") -> str:
     if kind not in _KINDS:
@@ -54,8 +67,10 @@ def builtin_text(kind: str, file: str = "builtin") -> str:
     return files(f"lmchoice.{_KINDS[kind][0]}").joinpath(f"{file}.yaml").read_text(encoding="utf-8")
 
 
-def read_study(study: PathLike, *, quick: bool = False, precision: str | None = None) -> Study:
-    """A built-in's name, or a file. Keys that a file leaves out take the built-in's values."""
+def read_study(
+    study: PathLike, *, quick: bool = False, changes: Mapping[str, object] | None = None
+) -> Study:
+    """A built-in's name, or a file. Those of `changes` that are not None replace its keys."""
     name = os.fspath(study)
     if name in _KINDS:
         file = StudyFile(builtin_text(name), f"the built-in study {name}")
@@ -73,11 +88,14 @@ def read_study(study: PathLike, *, quick: bool = False, precision: str | None = 
     if not isinstance(kind, str) or kind not in _KINDS:
         raise InputError(f"{file.at(('kind',))}: `kind` must be one of: {', '.join(_KINDS)}")
     overrides = StudyFile(builtin_text(kind, "quick"), "quick").data if quick else {}
-    overrides |= {} if precision is None else {"precision": precision}
+    overrides |= {key: value for key, value in (changes or {}).items() if value is not None}
     schema: type[Study] = getattr(
         import_module(f"lmchoice.{_KINDS[kind][0]}.schema"), _KINDS[kind][1]
     )
-    return file.validate(schema, StudyFile(builtin_text(kind), kind).data, overrides)
+    if foreign := [key for key in overrides if key not in schema.model_fields]:
+        raise InputError(f"--{foreign[0].replace('_', '-')} goes with a survey, not with {kind}")
+    defaults = StudyFile(builtin_text(kind), kind).data if schema.completed_by_builtin else {}
+    return file.validate(schema, defaults, overrides)
 
 
 def run(
@@ -96,6 +114,12 @@ def run(
     timeout: float = Access.timeout,
     dry_run: bool = False,
     quiet: bool = False,
+    ray: str | None = None,
+    labels: str | None = None,
+    orders: int | str | None = None,
+    max_tv: float | None = None,
+    min_valid_mass: float | None = None,
+    max_flip_rate: float | None = None,
 ) -> Run:
     """Compute what the folder `out` lacks of a study, and write its report.
 
@@ -103,8 +127,13 @@ def run(
     A model that fails, or meets `max_requests`, is listed in the result's `failures`, and the
     others finish. With `free_weights`, weights that had to be downloaded are deleted after use.
     A `dry_run` computes and writes nothing; its summary holds what each served model would cost.
+    `ray` is the address of a cluster for the local models. The rest replace a survey's keys.
     """
-    settings = read_study(study, quick=quick, precision=precision)
+    changes = {"precision": precision, "labels": labels, "orders": orders, "max_tv": max_tv}
+    changes |= {"min_valid_mass": min_valid_mass, "max_flip_rate": max_flip_rate}
+    settings = read_study(study, quick=quick, changes=changes)
+    if ray is not None and free_weights:
+        raise InputError("--free-weights does not go with --ray: each worker uses its own cache")
     names = [models] if isinstance(models, str) else list(dict.fromkeys(map(os.fspath, models)))
     access = Access(
         device=device,
@@ -114,22 +143,27 @@ def run(
         timeout=timeout,
         meter=Meter(max_requests),
     )
-    collect = import_module(f"lmchoice.{_KINDS[settings.kind][0]}.collect").collect
+    with connect(ray) as cluster:
+        return _run(
+            settings, Path(out), names, Machine(access, free_weights, dry_run, quiet, cluster)
+        )
+
+
+def _run(study: Study, out: Path, models: list[str], machine: Machine) -> Run:
+    collect = import_module(f"lmchoice.{_KINDS[study.kind][0]}.collect").collect
     with ExitStack() as stack:
-        path = Path(out)
-        if dry_run and not is_run_folder(path):
+        path = out
+        if machine.dry_run and not is_run_folder(path):
             path = Path(stack.enter_context(TemporaryDirectory()))
-        folder = stack.enter_context(open_folder(path, create=settings.kind))
-        runner = Runner(folder, settings.precision, Machine(access, free_weights, dry_run, quiet))
+        folder = stack.enter_context(open_folder(path, create=study.kind))
+        runner = Runner(folder, study.precision, machine)
         try:
-            folder.manifest.contents = collect(settings, runner, names)
+            folder.manifest.contents = collect(study, runner, models)
         except DryRunError as planned:
             costs = {name: asdict(cost) for name, cost in planned.costs.items()}
             findings = [f"{name}: {cost}." for name, cost in planned.costs.items()]
             findings = findings or ["No server would be sent anything."]
-            return Run(
-                Path(out), {"costs": costs, "findings": findings, "failures": runner.failures}
-            )
+            return Run(out, {"costs": costs, "findings": findings, "failures": runner.failures})
         folder.save_manifest()
         return _report(folder)
 
@@ -141,23 +175,27 @@ def rebuild_report(path: PathLike) -> Run:
 
 
 def compare(first: PathLike, second: PathLike, out: PathLike | None = None) -> dict[str, Any]:
-    """How far two runs of the number study differ on the cells that they share.
+    """How far two surveys, or two runs of the number study, differ on what they share.
 
     With `out`, that folder gets a report as well.
     """
-    from lmchoice.numbers import compare as comparison
-    from lmchoice.numbers.results import Results
-
-    results = []
-    for path in first, second:
-        with open_folder(Path(path)) as folder:
-            if folder.manifest.kind != "numbers":
-                raise InputError(f"{path} holds a {folder.manifest.kind} run, not a number study")
-            results.append(Results.read(folder))
-    contents = comparison.compare(*results)
+    with ExitStack() as stack:
+        a = stack.enter_context(open_folder(Path(first)))
+        same = Path(first).resolve() == Path(second).resolve()
+        b = a if same else stack.enter_context(open_folder(Path(second)))
+        if (kind := _COMPARISONS.get(a.manifest.kind)) is None:
+            raise InputError(
+                f"{first} holds a {a.manifest.kind} run, not a survey or a number study"
+            )
+        if a.manifest.kind != b.manifest.kind:
+            raise InputError(
+                f"{first} holds a {a.manifest.kind} run, and {second} a {b.manifest.kind} run"
+            )
+        comparison = import_module(f"lmchoice.{_REPORTS[kind]}")
+        contents = comparison.compare(a, b)
     if out is None:
-        return comparison.summarise(contents)
-    with open_folder(Path(out), create="comparison") as folder:
+        return dict(comparison.summarise(contents))
+    with open_folder(Path(out), create=kind) as folder:
         folder.manifest.contents = contents
         return _report(folder).summary
 

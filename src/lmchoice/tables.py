@@ -10,7 +10,7 @@ import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -75,7 +75,7 @@ class Table:
         values = np.full(len(distinct), np.nan)
         for i, cell in enumerate(distinct.tolist()):
             try:
-                values[i] = self._number(cell) if cell else np.nan
+                values[i] = self.number(cell) if cell else np.nan
             except ValueError as error:
                 row = cells.index[int(np.argmax(codes == i))]
                 raise self.error(row, f"{name} is {cell[:40]!r}, {error}") from None
@@ -95,22 +95,9 @@ class Table:
             raise _lacking(self.source, [name], self.columns)
         return self.frame.iloc[:, found[0]]
 
-    def _number(self, cell: str) -> float:
-        if cell.casefold() in _TRUTH:
-            return _TRUTH[cell.casefold()]
-        digits = re.sub(r"\s", " ", cell.replace("−", "-").removesuffix("%").strip())
-        if re.fullmatch(_EITHER_WAY, digits):
-            marks = self._decimal_marks
-            if "," in digits and marks == {"."}:
-                digits = digits.replace(",", "")
-            elif ("," in digits) != (marks == {","}):
-                raise ValueError("which could be a decimal or thousands: save it without grouping")
-        elif grouped := _GROUPED.fullmatch(digits):
-            digits = grouped[1].replace(grouped[2], "") + (grouped[3] or "")
-        digits = digits.replace(",", ".")
-        if not re.fullmatch(_PLAIN, digits) or not np.isfinite(value := float(digits)):
-            raise ValueError("which is not a finite number")
-        return value / 100 if cell.endswith("%") else value
+    def number(self, cell: str) -> float:
+        """One number, written as this table writes them."""
+        return number(cell, lambda: self._decimal_marks)
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
@@ -127,19 +114,41 @@ class Table:
         return marks
 
 
+def number(cell: str, marks: Callable[[], set[str]] = set) -> float:
+    """A ValueError says why it is none. `marks` gives the decimal marks in use around it."""
+    if cell.casefold() in _TRUTH:
+        return _TRUTH[cell.casefold()]
+    digits = re.sub(r"\s", " ", cell.replace("−", "-").removesuffix("%").strip())
+    if re.fullmatch(_EITHER_WAY, digits):
+        if "," in digits and marks() == {"."}:
+            digits = digits.replace(",", "")
+        elif ("," in digits) != (marks() == {","}):
+            raise ValueError("which could be a decimal or thousands: save it without grouping")
+    elif grouped := _GROUPED.fullmatch(digits):
+        digits = grouped[1].replace(grouped[2], "") + (grouped[3] or "")
+    digits = digits.replace(",", ".")
+    if not re.fullmatch(_PLAIN, digits) or not np.isfinite(value := float(digits)):
+        raise ValueError("which is not a finite number")
+    return value / 100 if cell.endswith("%") else value
+
+
 def read_table(
-    source: str | Path | pd.DataFrame, expect: Sequence[str] = (), *, name: str = "the table"
+    source: str | Path | pd.DataFrame,
+    expect: Sequence[str] = (),
+    *,
+    may_have: Sequence[str] = (),
+    name: str = "the table",
 ) -> Table:
     """Read a table that has at least the columns in `expect`, and at least one row.
 
-    The expected names also find the header under a title, and the right sheet of a workbook.
+    Those names and `may_have` also find the header under a title, and a workbook's right sheet.
     The format is told from the content. `name` is what errors call a DataFrame.
     """
     if isinstance(source, pd.DataFrame):
         frame = _numbered(source)
     else:
         name = str(source)
-        frame = _parse(read_bytes(Path(source)), name, expect)
+        frame = _parse(read_bytes(Path(source)), name, [*expect, *may_have])
     table = Table(name, frame)
     if missing := [column for column in expect if not table.has(column)]:
         raise _lacking(name, missing, table.columns)
@@ -205,7 +214,9 @@ def _workbook(data: bytes, source: str, expect: Sequence[str]) -> pd.DataFrame:
         book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
         heads = {sheet: list(islice(rows(sheet), _HEAD_ROWS)) for sheet in book.worksheets}
         filled = [sheet for sheet, head in heads.items() if any(map(any, head))]
-        fitting = [s for s in filled if _header(heads[s], expect)[0] == len(expect)]
+        matched = {sheet: _header(heads[sheet], expect)[0] for sheet in filled}
+        most = max([*matched.values(), 1]) if expect else 0
+        fitting = [sheet for sheet in filled if matched[sheet] == most]
         if len(fitting) > 1:
             titles = ", ".join(repr(sheet.title) for sheet in fitting)
             raise InputError(f"{source} has several sheets that could be the table: {titles}")
@@ -312,7 +323,9 @@ def _as_text(cell: object) -> str:
         return ""
     if isinstance(cell, float):  # spreadsheets hold 7 as 7.0
         return "" if cell != cell else str(cell).removesuffix(".0")
-    if isinstance(cell, dict | list):
+    if isinstance(cell, np.ndarray):  # a list, as Parquet gives it
+        cell = cell.tolist()
+    if isinstance(cell, dict | list | tuple):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return str(cell)
 

@@ -174,12 +174,16 @@ def test_byte_fallback_tokens_write_their_bytes(tmp_path):
 
 
 def test_a_real_model_gains_only_a_little_over_two_spellings(smol):
-    asked = smol, "Name a colour. Reply with one word.", ["Blue", "Red", "Green", "Purple"]
-    exact, bounded = lmchoice.pick(*asked), lmchoice.pick(*asked, tolerance=1e-5)
+    asked = (
+        smol,
+        "Q: Name a colour.\nA: Red\nQ: Name a colour.\nA:",
+        ["Blue", "Red", "Green", "Purple"],
+    )
+    exact, bounded = (lmchoice.pick(*asked, raw=True, tolerance=each) for each in (None, 1e-5))
     assert bounded.search.reached
     assert (exact.joint <= bounded.ceiling * 1.001).all()
     assert exact.valid_mass < bounded.valid_mass < exact.valid_mass * 1.5
-    found = lmchoice.pick(smol, asked[1], None, max_nodes=100)
+    found = lmchoice.pick(smol, asked[1], None, raw=True, max_nodes=100)
     assert found.joint[found.options.index(exact.mode)] == pytest.approx(
         bounded.joint.max(), rel=0.1
     )

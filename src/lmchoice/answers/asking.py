@@ -56,11 +56,18 @@ def route(
 
 
 def cost(
-    backend: Backend, question: Question, decodings: Sequence[Decoding], sampling: Sampling
+    backend: Backend,
+    question: Question,
+    decodings: Sequence[Decoding],
+    sampling: Sampling,
+    search: Search | None = None,
 ) -> Cost:
-    """What `ask` would send, if the backend is a server."""
-    routes = (route(backend, each, decodings, sampling) for each in shown_questions(question))
-    return sum((way.cost for way in routes), Cost())
+    """What `ask` would send to a server."""
+    if search is not None:
+        _check_search(backend, question, len(decodings), sampling)
+        return Cost()
+    costs = [route(backend, each, decodings, sampling).cost for each in shown_questions(question)]
+    return sum(costs, Cost()) if backend.meter else Cost()
 
 
 def ask(
@@ -115,7 +122,7 @@ def _search_all(
     sampling: Sampling,
     limits: Search,
 ) -> list[list[Distribution]]:
-    check_search(backend, questions[0], len(decodings), sampling)
+    _check_search(backend, questions[0], len(decodings), sampling)
     from lmchoice.answers.search import SearchPlan, search  # loads torch
 
     model = cast(Searchable, backend)
@@ -125,7 +132,7 @@ def _search_all(
     ]
 
 
-def check_search(backend: Backend, question: Question, settings: int, sampling: Sampling) -> None:
+def _check_search(backend: Backend, question: Question, settings: int, sampling: Sampling) -> None:
     if not hasattr(backend, "remembering"):
         raise InputError(
             "an open question or a tolerance needs a local model: a search reads the whole "

@@ -15,22 +15,24 @@ _PAGE = Environment(autoescape=True).from_string("""
     <span style="flex: 1; position: relative; height: 1.3em">
       <span style="position: absolute; inset: 2px auto; background: #4878a8;
                    width: {{ '%.2f' % (100 * p / widest) }}%"></span>
+      {% if not d.question.open %}
       <span style="position: absolute; inset: 0 auto; border-left: 2px solid #d9822b;
                    left: {{ '%.2f' % (100 / d.options|length / widest) }}%"></span>
+      {% endif %}
     </span>
     <span style="width: 4em; text-align: right">{{ wording.percent(p) }}</span>
     {% if ends %}<span style="width: 8.5em; opacity: .7">{{ ends }}</span>{% endif %}
   </div>
   {% endfor %}
   {% if bars %}
-  <p style="opacity: .7">At the line, {{ rest }}.</p>
+  <p style="opacity: .7">{{ 'Bars are' if d.question.open else 'At the line,' }} {{ rest }}.</p>
   {% endif %}
   {% if low and wording.missed(d) %}
   <p>Most replies are none of the options. They begin:
     {% for share, text in wording.missed(d) %}{{ text }}
     ({{ wording.percent(share) }}){{ '.' if loop.last else '; ' }}{% endfor %}</p>
   {% endif %}
-  {% for note in wording.notes(d) %}<p>{{ note }}</p>{% endfor %}
+  {% for note in wording.audited(d) + wording.notes(d) %}<p>{{ note }}</p>{% endfor %}
 </div>
 """)
 
@@ -44,5 +46,5 @@ def to_html(d: Distribution) -> str:
         rest=rest,
         widest=max((p for _, p, _ in bars), default=1),
         label=min(30, max((len(option) for option, _, _ in bars), default=0) + 2),
-        low=d.valid_mass < LOW_MASS,
+        low=d.valid_mass < LOW_MASS and not d.question.open,
     )

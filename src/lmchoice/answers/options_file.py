@@ -27,11 +27,11 @@ def read_options(path: Path) -> tuple[str, ...]:
             raise InputError(f"{path} has too many lines; the limit is {MAX_OPTIONS:,} options")
         cells = text.splitlines()
     try:
-        return as_options(filter(None, map(_as_typed, cells)))
+        return as_options(filter(None, map(as_typed, cells)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _as_typed(cell: str) -> str:
+def as_typed(cell: str) -> str:
     """Editors slip in no-break spaces and decomposed accents, which a model would never write."""
     return unicodedata.normalize("NFC", cell).replace("\u00a0", " ").strip()

@@ -1,5 +1,7 @@
 """What every display of a distribution says, whether in a terminal or a notebook."""
 
+from math import factorial
+
 import numpy as np
 
 from lmchoice.answers.detours import Detour
@@ -56,20 +58,28 @@ def mass(value: float) -> str:
 
 
 def headline(d: Distribution) -> str:
+    if d.question.open:
+        return f"{len(d.options):,} complete answers found, holding {percent(d.valid_mass)} or more"
     if d.mode is None:
-        return "valid mass 0: no " + ("reply is an option" if d.sample else "option can be reached")
+        why = "reply is an option" if d.sample else "option can be reached"
+        return "valid mass 0: no " + ("option was reached" if d.valid_mass_upper else why)
     valid, tv = mass(d.valid_mass), f"{d.tv:.3f}"
     if d.sample:
         tv += f" (sampling noise alone: {d.noise_tv:.3f})"
     elif d.ceiling is not None and d.tv_bounds:
-        valid += f" to {mass(min(1, d.ceiling.sum()))}"
+        valid += f" to {mass(d.valid_mass_upper)}"
         tv = "{:.3f} to {:.3f}".format(*d.tv_bounds)
     deficit = f"entropy deficit {d.entropy_deficit:.3f} nats"
     return f"valid mass {valid} · TV {tv} · {deficit} · mode {printable(d.mode)}"
 
 
 def counts(d: Distribution) -> str:
-    """What became of the replies, if any were counted."""
+    """What became of the replies, if any were counted or searched."""
+    if d.search is not None:
+        left = f"{percent(d.search.unexplored)} unexplored after {d.search.nodes:,} nodes"
+        if d.search.unlisted is not None:
+            left += f"; no other answer has more than {percent(d.search.unlisted)}"
+        return left
     if d.sample is None:
         return ""
     missed = [f"{count:,} {name}" for name, count in d.sample.misses.items() if count]
@@ -80,6 +90,8 @@ def bars(d: Distribution, most: int = MOST_BARS) -> tuple[list[tuple[str, float,
     """Options to draw in their own order, each with its interval; and a key to the chart."""
     if (p := d.probabilities) is None:
         return [], ""
+    if d.question.open:
+        return _open_bars(d, most)
     shown = np.sort(np.argsort(-p, kind="stable")[:most])
     key = [f"uniform is {percent(1 / len(p))}"]
     if d.interval:
@@ -91,6 +103,55 @@ def bars(d: Distribution, most: int = MOST_BARS) -> tuple[list[tuple[str, float,
         return f"[{d.interval[0][i]:.1%}, {d.interval[1][i]:.1%}]" if d.interval else ""
 
     return [(printable(d.options[i]), float(p[i]), ends(i)) for i in shown.tolist()], "; ".join(key)
+
+
+def _open_bars(d: Distribution, most: int) -> tuple[list[tuple[str, float, str]], str]:
+    """The most probable first, as shares of all replies, since other answers exist."""
+    assert d.ceiling is not None
+    shown = np.argsort(-d.joint, kind="stable")[: min(most, np.count_nonzero(d.joint))]
+    key = "shares of all replies, each with the most that it can be"
+    if hidden := np.count_nonzero(d.joint) - len(shown):
+        key += f"; {hidden:,} less probable answers hold {percent(np.delete(d.joint, shown).sum())}"
+    return [
+        (printable(d.options[i]), float(d.joint[i]), f"to {percent(d.ceiling[i])}")
+        for i in shown.tolist()
+    ], key
+
+
+def audited(d: Distribution) -> list[str]:
+    """What the order of the options does, if it was varied."""
+    if (audit := d.audit) is None:
+        return []
+    lines = [f"Averaged over {audit.design.orders:,} orders."]
+    if audit.unanswered:
+        lines[0] += f" {audit.unanswered:,} have no valid answer."
+    if audit.flip_rate is not None:
+        noise = audit.noise_flip_rate
+        lines.append(
+            f"Flip rate {percent(audit.flip_rate)}: so often, two orders have different top answers"
+            + ("." if noise is None else f" (sampling noise alone: {percent(noise)}).")
+        )
+    if audit.worst is not None:
+        place, tv = audit.worst
+        order = ", ".join(quote(option, 20) for option in audit.orders[place])
+        top = quote(audit.modes[place] or "", 30)
+        lines.append(
+            f"Worst order: {order}. It is {tv:.3f} in TV from the mean, and favours {top}."
+        )
+    names = {
+        "content": [quote(option, 30) for option in d.options],
+        "position": [f"line {number + 1}" for number in range(len(d.options))],
+        "label": list(d.question.answers),
+    }
+    for factor in (factor for factor in names if factor in audit.preference):
+        if (shares := audit.preference[factor]) is None:
+            lines.append(f"Preference for {factor}: not known, as some showings have no answer.")
+        else:
+            lines.append(
+                f"Preference for {factor}: TV {audit.pull(factor):.3f} from none; "
+                f"{names[factor][shares.argmax()]} gets {percent(shares.max())}."
+            )
+    return lines
 
 
 def missed(d: Distribution) -> list[tuple[float, str]]:
@@ -107,4 +168,13 @@ def describe(detour: Detour) -> str:
 
 def notes(d: Distribution) -> list[str]:
     tie = "Greedy decoding met tokens with equal logits, and took the lowest id."
-    return [*d.prompt.notes, *([tie] if d.tied else [])]
+    found = [*d.prompt.notes, *([tie] if d.tied else [])]
+    if d.search and not d.search.reached and not d.question.open:
+        found.append(
+            f"The search ended short of the tolerance of {d.search.tolerance:g}. The bounds hold, "
+            "but are wider: --max-nodes lets it go on."
+        )
+    asked = d.question.orders
+    if d.audit and (taken := d.audit.design.orders) < factorial(len(d.options)) and taken != asked:
+        found.append(f"A balanced design of {taken:,} orders stands for {asked}.")
+    return found

@@ -26,6 +26,7 @@ class Access:
     concurrency: int = 8
     timeout: float = 120.0
     meter: Meter = field(default_factory=Meter)
+    free_elsewhere: float | None = None  # bytes, if a local model is to run on another machine
 
     def __post_init__(self) -> None:
         if not 1 <= self.concurrency <= 512:

@@ -30,7 +30,10 @@ def show(model: Backend, results: Sequence[Distribution], every_option: bool) ->
         chart(console, own, len(own.options) if every_option else wording.MOST_BARS)
     else:
         console.print(summary_table("setting", [(str(d.decoding), d) for d in results]))
-    if own.valid_mass < LOW_MASS:
+    if own.audit:
+        console.print(f"\nAt {own.decoding}:" if len(results) > 1 else "")
+        console.print("\n".join(wording.audited(own)), soft_wrap=True)
+    if own.valid_mass < LOW_MASS and not own.question.open:
         _explain(console, model, own)
 
 
@@ -41,7 +44,7 @@ def chart(console: Console, d: Distribution, most: int) -> None:
         width = max(10, min(_WIDEST_BAR, console.width - label_width - (26 if d.interval else 10)))
         scale = width / max(p for _, p, _ in bars)
         block, mark = ("#", "|") if console.options.ascii_only else ("█", "┊")
-        uniform = min(round(scale / len(d.options)), width)
+        mark, uniform = "" if d.question.open else mark, min(round(scale / len(d.options)), width)
         lines = []
         for option, p, ends in bars:
             label = Text(option)
@@ -56,38 +59,64 @@ def chart(console: Console, d: Distribution, most: int) -> None:
             )
         console.print(Text("\n").join(lines), soft_wrap=True)
         console.print(
-            f"{mark} {rest}" + " (--all shows them)" * (len(bars) < len(d.options)), style="dim"
+            f"{mark} {rest}".lstrip() + " (--all shows them)" * ("less probable" in rest),
+            style="dim",
         )
         console.print()
     console.print(wording.headline(d), style="bold", soft_wrap=True)
-    if d.sample:
-        console.print(wording.counts(d))
+    if counted := wording.counts(d):
+        console.print(counted, soft_wrap=True)
 
 
 def summary_table(title: str, rows: Sequence[tuple[str, Distribution]]) -> Table:
     """A line for each distribution. If any is not exact, each says what it is."""
-    rough = any(d.kind != "exact" for _, d in rows)
+    first = rows[0][1]
+    middle: tuple[str, ...]
+    if first.search:
+        middle = ("unexplored",) if first.question.open else ("TV", "unexplored")
+    elif any(d.kind != "exact" for _, d in rows):
+        middle = ("TV", "noise", "replies")
+    else:
+        middle = ("TV", "deficit", "support")
+    headings = "valid mass", *middle, "mode", "P(mode)", *["flip rate"] * bool(first.audit)
     table = Table(box=None, pad_edge=False)
     table.add_column(title, overflow="fold")
-    middle = ("noise", "replies") if rough else ("deficit", "support")
-    for heading in "valid mass", "TV", *middle, "mode", "P(mode)":
+    for heading in headings:
         table.add_column(heading, justify="right", max_width=20, no_wrap=True)
     for name, d in rows:
-        figures = ["-"] * 5
-        if d.mode is not None and d.probabilities is not None:
-            figures = [f"{d.tv:.3f}", f"{d.entropy_deficit:.3f}", str(d.support)]
-            figures += [wording.printable(d.mode), wording.percent(d.probabilities.max())]
-        if rough:
-            noise = "-" if d.noise_tv is None else f"{d.noise_tv:.3f}"
-            figures[1:3] = noise, f"{d.sample.size:,}" if d.sample else d.kind
-        table.add_row(*map(Text, (name, wording.mass(d.valid_mass), *figures)))
+        figures = _figures(d)
+        table.add_row(Text(name), *(Text(figures.get(heading, "-")) for heading in headings))
     return table
+
+
+def _figures(d: Distribution) -> dict[str, str]:
+    figures = {
+        "valid mass": wording.mass(d.valid_mass),
+        "replies": f"{d.sample.size:,}" if d.sample else d.kind,
+    }
+    if d.mode is not None and d.probabilities is not None:
+        figures |= {
+            "TV": "{:.3f} to {:.3f}".format(*d.tv_bounds)
+            if d.search and d.tv_bounds
+            else f"{d.tv:.3f}",
+            "deficit": f"{d.entropy_deficit:.3f}",
+            "support": str(d.support),
+            "mode": wording.printable(d.mode),
+            "P(mode)": wording.percent((d.joint if d.question.open else d.probabilities).max()),
+        }
+    if d.noise_tv is not None:
+        figures["noise"] = f"{d.noise_tv:.3f}"
+    if d.search:
+        figures["unexplored"] = wording.mass(d.search.unexplored)
+    if d.audit and d.audit.flip_rate is not None:
+        figures["flip rate"] = wording.percent(d.audit.flip_rate)
+    return figures
 
 
 def _explain(console: Console, model: Backend, d: Distribution) -> None:
     console.print()
     lines, remedies = wording.missed(d), advice.for_replies(d)
-    if d.kind == "exact":
+    if d.kind == "exact" or d.search:
         # A served model is not made to write more than was planned.
         detours = (
             list(d.detours) if model.meter else advice.continued_detours(cast(Model, model), d)

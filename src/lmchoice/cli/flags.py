@@ -52,6 +52,19 @@ MinP = Annotated[
 Stack = Annotated[
     str, Option(metavar="NAME", help="Order the filters as transformers, vllm or llama.cpp does.")
 ]
+Labels = Annotated[
+    str | None,
+    Option(metavar="letters|numbers", help="Label the list at {options}; the model gives a label."),
+]
+Orders = Annotated[
+    str | None,
+    Option(
+        metavar="all|N", help="Ask in all orders of the options, or N balanced ones; audit them."
+    ),
+]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread the work over this Ray cluster, or auto.")
+]
 Revision = Annotated[str | None, Option(metavar="REV", help="A branch, tag or commit on the hub.")]
 Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps.")]
 Precision = Annotated[
@@ -76,7 +89,11 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 
 def options(
-    span: tuple[int, int] | None, listed: list[str] | None, file: Path | None
+    span: tuple[int, int] | None,
+    listed: list[str] | None,
+    file: Path | None,
+    *,
+    searched: bool = False,
 ) -> tuple[str, ...]:
     from lmchoice.answers.options_file import read_options
     from lmchoice.answers.question import as_options, integer_range
@@ -84,7 +101,7 @@ def options(
     if sum(each is not None for each in (span, listed, file)) != 1:
         raise InputError("give the options in one way: --range, --option or --options-file")
     if span is not None:
-        return as_options(integer_range(*span))
+        return as_options(integer_range(*span, searched=searched), searched=searched)
     return as_options(listed or ()) if file is None else read_options(file)
 
 
@@ -96,14 +113,17 @@ def question(
     prefill: str,
     stop: list[str] | None,
     template_args: list[str] | None,
+    labels: str | None = None,
+    orders: str | None = None,
 ) -> Question:
+    """With no options, it is open."""
     from lmchoice.answers.events import DEFAULT_STOP
     from lmchoice.answers.question import Prompt, Question, as_stop
 
     arguments = dict(map(_template_argument, template_args or ()))
-    return Question(
-        Prompt(prompt, raw, system, prefill, arguments), options, as_stop(stop or DEFAULT_STOP)
-    )
+    asked, rules = Prompt(prompt, raw, system, prefill, arguments), as_stop(stop or DEFAULT_STOP)
+    how: Any = labels, int(orders) if orders and orders.isdecimal() else orders
+    return Question(asked, options, rules, how[0], how[1], open=not options)
 
 
 def decoding(

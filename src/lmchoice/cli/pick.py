@@ -32,6 +32,19 @@ def pick(
     span: flags.Range = None,
     option: flags.Options = None,
     options_file: flags.OptionsFile = None,
+    is_open: Annotated[
+        bool, Option("--open", help="Take no options: search for the most probable answers.")
+    ] = False,
+    labels: flags.Labels = None,
+    orders: flags.Orders = None,
+    tolerance: Annotated[
+        float | None,
+        Option(metavar="MASS", help="Count every tokenisation, leaving at most this unexplored."),
+    ] = None,
+    max_nodes: Annotated[
+        int | None,
+        Option(metavar="N", help="End a search here.  [default: 2,000 if open, else 20,000]"),
+    ] = None,
     raw: flags.Raw = False,
     system: flags.System = None,
     prefill: flags.Prefill = "",
@@ -60,15 +73,21 @@ def pick(
     dry_run: flags.DryRun = False,
 ) -> None:
     """Give the probability of each answer to a prompt: exact wherever the model allows."""
-    from lmchoice.answers.asking import ask, route
+    from lmchoice.answers.asking import ask, cost
     from lmchoice.answers.decoding import standard_sweep
-    from lmchoice.answers.replies import Cost, Meter, Sampling
+    from lmchoice.answers.question import Search
+    from lmchoice.answers.replies import Meter, Sampling
     from lmchoice.backends.access import Access
     from lmchoice.backends.opening import open_model
     from lmchoice.files import check_writable
 
-    options = flags.options(span, option, options_file)
-    question = flags.question(prompt, options, raw, system, prefill, stop, template_arg)
+    search = Search.of(is_open, tolerance, max_nodes)
+    if is_open and (span or option or options_file):
+        raise InputError("--open finds the answers itself: leave out the options")
+    options = () if is_open else flags.options(span, option, options_file, searched=bool(search))
+    question = flags.question(
+        prompt, options, raw, system, prefill, stop, template_arg, labels, orders
+    )
     if sweep and any(each is not None for each in (temperature, top_p, top_k, min_p)):
         raise InputError("--sweep has its own settings: leave out --temperature and the filters")
     decoding = flags.decoding(temperature, top_p, top_k, min_p, stack)
@@ -81,15 +100,17 @@ def pick(
 
     with redirect_stdout(sys.stderr):  # a model's own code may print
         opened = open_model(model, access)
-        way = route(opened, question, decodings, sampling) if dry_run else None
-        results = [] if dry_run else ask(opened, question, decodings, sampling)
-    if way is None:
+        if not dry_run:
+            results = ask(opened, question, decodings, sampling, search)
+        else:
+            planned = cost(opened, question, decodings, sampling, search)
+    if not dry_run:
         _print(opened, results, as_json, show_all, csv)
     elif as_json:
-        print_json({"model": model, **asdict(way.cost if opened.meter else Cost())})
+        print_json({"model": model, **asdict(planned)})
     else:
         print(
-            f"This would send {way.cost}." if opened.meter else "No server would be sent anything."
+            f"This would send {planned}." if opened.meter else "No server would be sent anything."
         )
 
 
@@ -115,6 +136,7 @@ def _print(
                     "raw": prompt.raw,
                 },
                 "stop": first.question.stop,
+                "labels": first.question.labels and first.question.answers,
                 "notes": notes,
                 "options": first.options,
                 "results": [d.to_dict() for d in results],

@@ -12,12 +12,14 @@ from lmchoice.cli import flags
 from lmchoice.cli.terminal import note, print_json, print_points
 from lmchoice.errors import InputError
 
+THRESHOLD_NOT_MET = 1
 SOME_MODELS_FAILED = 3
 
 
 def run(
     study: Annotated[
-        str, Argument(metavar="STUDY", help="A YAML file, or a built-in: numbers or decisions.")
+        str,
+        Argument(metavar="STUDY", help="A YAML file, or a built-in: numbers, decisions or survey."),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
     model: Annotated[
@@ -27,10 +29,22 @@ def run(
         ),
     ] = None,
     quick: Annotated[bool, Option("--quick", help="A built-in's smallest useful size.")] = False,
+    labels: flags.Labels = None,
+    orders: flags.Orders = None,
+    max_tv: Annotated[
+        float | None, Option(metavar="TV", help="Exit 1 if a question is further from its target.")
+    ] = None,
+    min_valid_mass: Annotated[
+        float | None, Option(metavar="MASS", help="Exit 1 if a question has less valid mass.")
+    ] = None,
+    max_flip_rate: Annotated[
+        float | None, Option(metavar="RATE", help="Exit 1 if the survey's flip rate is higher.")
+    ] = None,
     precision: Annotated[
         str | None, Option(metavar="TYPE", help="auto, float32, bfloat16 or float16.")
     ] = None,
     device: flags.Device = "auto",
+    ray: flags.Ray = None,
     free_weights: Annotated[
         bool,
         Option("--free-weights", help="Delete the weights that this run downloads, as it goes."),
@@ -62,6 +76,12 @@ def run(
                 max_requests=max_requests,
                 timeout=timeout,
                 dry_run=dry_run,
+                ray=ray,
+                labels=labels,
+                orders=orders,
+                max_tv=max_tv,
+                min_valid_mass=min_valid_mass,
+                max_flip_rate=max_flip_rate,
             )
     except KeyboardInterrupt:
         note(f"\nStopped. What is finished is kept in {out}; the same command resumes.")
@@ -69,13 +89,19 @@ def run(
     _show(done.summary, as_json)
     if not dry_run:
         note(f"Report: {out / 'report.html'}")
+    for breach in done.summary.get("breaches", ()):
+        note(f"threshold not met: {breach}")
     if done.failures:
         note(f"error: these models did not finish: {', '.join(done.failures)}")
         raise Exit(SOME_MODELS_FAILED)
+    if not done.passed:
+        raise Exit(THRESHOLD_NOT_MET)
 
 
 def init(
-    study: Annotated[str, Argument(metavar="STUDY", help="A built-in: numbers or decisions.")],
+    study: Annotated[
+        str, Argument(metavar="STUDY", help="A built-in: numbers, decisions or survey.")
+    ],
     out: Annotated[Path | None, Option(metavar="FILE", help="[default: STUDY.yaml]")] = None,
 ) -> None:
     """Write a built-in study as a commented file to edit."""
@@ -104,12 +130,12 @@ def compare(
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write a report here.")] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Say how far two runs of the same cells differ."""
+    """Say how far two surveys, or two runs of the number study, differ."""
     from lmchoice import studies
 
     summary = studies.compare(first, second, out)
     _show(summary, as_json)
-    if not as_json:
+    if not as_json and "by_temperature" in summary:
         print(f"\n{'setting':<12}{'rows':>7}{'median TV':>11}{'90th':>8}{'same mode':>11}")
         for row in summary["by_temperature"]:
             print(

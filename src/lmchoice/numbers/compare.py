@@ -15,8 +15,9 @@ from lmchoice.store.folder import RunFolder
 _MATCHED = [*LABELS[1:], "decoding"]
 
 
-def compare(first: Results, second: Results) -> dict[str, Any]:
+def compare(a: RunFolder, b: RunFolder) -> dict[str, Any]:
     """Plain data: a line for each row that both runs have, and neither excludes everywhere."""
+    first, second = Results.read(a), Results.read(b)
     if set(first.study.stop) != set(second.study.stop):
         raise InputError("the runs have different stop rules, so they measure different events")
     left, right = (each.rows.drop_duplicates(_MATCHED) for each in (first, second))
@@ -48,9 +49,9 @@ def compare(first: Results, second: Results) -> dict[str, Any]:
 
 
 def by_temperature(rows: pd.DataFrame) -> pd.DataFrame:
-    sampled = rows[rows.temperature > 0]
-    groups = [(f"T={t:g}", each) for t, each in sampled.groupby("temperature")]
-    groups += [("all sampled", sampled), ("greedy", rows[rows.temperature == 0])]
+    warm = rows[rows.temperature > 0]
+    groups = [(f"T={t:g}", each) for t, each in warm.groupby("temperature")]
+    groups += [("not greedy", warm), ("greedy", rows[rows.temperature == 0])]
     found = [
         (
             name,
@@ -69,11 +70,10 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
     rows = pd.DataFrame(contents["rows"])
     table = by_temperature(rows)
     sentences = [
-        f"Over {row.rows:,} {'greedy' if row.setting == 'greedy' else 'sampled'} rows, the "
-        "runs differ by a median "
-        f"TV of {row.median_tv:.4f} (90th percentile {row.tv_90:.4f}), and "
-        f"{row.same_mode:.1%} have the same mode."
-        for _, row in table[table.setting.isin(["all sampled", "greedy"])].iterrows()
+        f"Over {row.rows:,} rows that are {row.setting}, the runs differ by a median TV of "
+        f"{row.median_tv:.4f} (90th percentile {row.tv_90:.4f}), and {row.same_mode:.1%} have the "
+        "same mode."
+        for _, row in table[table.setting.isin(["not greedy", "greedy"])].iterrows()
     ]
     sentences.append(
         f"Of {contents['shared']:,} shared rows, {contents['shared'] - len(rows):,} have too "

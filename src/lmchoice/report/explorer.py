@@ -12,13 +12,32 @@ from lmchoice.report.parts import Explorer
 
 
 @dataclass(frozen=True)
+class Bars:
+    """One chart, under a line that sums it up."""
+
+    options: tuple[str, ...]
+    line: str
+    probabilities: Floats | None
+    interval: tuple[Floats, Floats] | None = None
+    prompt: str = ""
+
+    @classmethod
+    def of(cls, d: "Distribution | Bars") -> "Bars":
+        if isinstance(d, Bars):
+            return d
+        line = " · ".join(filter(None, [d.kind, wording.headline(d), wording.counts(d)]))
+        return cls(d.options, line, d.probabilities, d.interval, d.prompt.text)
+
+
+@dataclass(frozen=True)
 class View:
     """One question's distributions."""
 
     at: tuple[str, ...]  # a value for each selector
-    found: Sequence[Distribution]  # for each setting
+    found: Sequence[Distribution | Bars]  # for each setting
     flags: Sequence[str]  # for each setting, a warning or ""
     beside: tuple[int, str] | None = None  # another view to draw as an outline, and its name
+    target: Floats | None = None  # [settings, options], drawn as an outline
 
 
 def explorer(
@@ -31,10 +50,11 @@ def explorer(
         {
             "at": view.at,
             "options": option_sets.setdefault(view.found[0].options, len(option_sets)),
-            "prompt": view.found[0].prompt.text,
+            "prompt": Bars.of(view.found[0]).prompt,
             "flags": [flags.setdefault(flag, len(flags)) for flag in view.flags],
             "beside": view.beside,
-            "rows": list(map(_row, view.found)),
+            "rows": [_row(Bars.of(each)) for each in view.found],
+            **({} if view.target is None else {"target": _millionths(np.nan_to_num(view.target))}),
         }
         for view in views
     ]
@@ -50,11 +70,10 @@ def explorer(
     )
 
 
-def _row(d: Distribution) -> list[object]:
+def _row(bars: Bars) -> list[object]:
     """A headline, then probabilities and any interval's ends."""
-    line = " · ".join(filter(None, [d.kind, wording.headline(d), wording.counts(d)]))
-    arrays = [] if d.probabilities is None else [d.probabilities, *(d.interval or ())]
-    return [line, *map(_millionths, arrays)]
+    arrays = [] if bars.probabilities is None else [bars.probabilities, *(bars.interval or ())]
+    return [bars.line, *map(_millionths, arrays)]
 
 
 def _millionths(values: Floats) -> object:

@@ -1,7 +1,7 @@
 """One model's cells as batches of work, leaving out what the folder already holds."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import takewhile
 from operator import eq
@@ -12,11 +12,15 @@ from lmchoice.answers.contract import Backend, Embeds, Model, Rendered
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan, plan
 from lmchoice.answers.replies import Cost, Request
+from lmchoice.errors import InputError
 from lmchoice.runner import cells
 from lmchoice.runner.cells import AskCell, Cell, CheckCell, EmbedCell, Outcome, TextCell
 from lmchoice.store.records import Records
 
 _BATCH_TOKENS = 3_000  # seconds of work on a CPU, which is the most that a crash loses
+_GPU_BATCH_TOKENS = 30_000
+_REREAD = 16  # a batch holds so many times a prompt's tokens, as it reads a shared beginning again
+_LOCAL_REPLIES = 1_000  # in a batch, so that a cluster's workers can share them
 _EMBEDDED_AT_ONCE = 32
 _GENERATING = 2  # a generated token costs a CPU about as much as two read in a tree
 
@@ -62,7 +66,10 @@ class Preparation:
         return self._ask(cell) if isinstance(cell, AskCell) else self._check(cell)
 
     def _ask(self, cell: AskCell) -> Outcome:
-        way = route(self._backend, cell.question, cell.decodings, cell.sampling, cell.count)
+        try:
+            way = route(self._backend, cell.question, cell.decodings, cell.sampling, cell.count)
+        except InputError as error:
+            raise InputError(f"{cell.origin}: {error}" if cell.origin else str(error)) from None
         source, keys, replies, prompts = self._backend.source, {}, 0, []
         if way.plan is not None:
             exact = cells.exact_keys(source, way.plan, way.exact)
@@ -76,7 +83,8 @@ class Preparation:
             prompts.append(prompt)
         notes = tuple(dict.fromkeys(note for each in prompts for note in each.notes))
         ordered = tuple(keys[decoding] for decoding in cell.decodings)
-        return Outcome(source, replace(prompts[0], notes=notes), ordered, replies)
+        text = prompts[0].text if cell.keeps_prompt else ""
+        return Outcome(source, Rendered(text, (), prompts[0].raw, notes), ordered, replies)
 
     def _check(self, cell: CheckCell) -> Outcome | None:
         if not self._backend.exact_for(cell.decoding):
@@ -91,8 +99,11 @@ class Preparation:
 
         A resumed run then gives the very digits of an unbroken one.
         """
-        most = 0 if self._backend.meter else _BATCH_TOKENS  # a server's cells are stored one by one
+        least = _GPU_BATCH_TOKENS if self._backend.source.device == "cuda" else _BATCH_TOKENS
         for decodings, plans in self._exact.items():
+            shortest = min(len(each.prompt.tokens) for each in plans.values())
+            # A server's cells are stored one by one.
+            most = 0 if self._backend.meter else max(least, _REREAD * shortest)
             for group in _grouped(plans, most):
                 missing = {
                     k: p for k, p in group.items() if not all(key in self._records for key in k)
@@ -103,12 +114,13 @@ class Preparation:
                     yield Batch(tokens, cost, partial(_score, missing, decodings))
 
     def _reply_batches(self) -> Iterator[Batch]:
-        if missing := {
-            key: each for key, each in self._requests.items() if key not in self._records
-        }:
-            cost = Cost.of(list(missing.values()))
+        missing = [pair for pair in self._requests.items() if pair[0] not in self._records]
+        size = len(missing) + 1 if self._backend.meter else _LOCAL_REPLIES
+        for start in range(0, len(missing), size):
+            requests = dict(missing[start : start + size])
+            cost = Cost.of(list(requests.values()))
             tokens = cost.input_tokens + _GENERATING * cost.max_output_tokens
-            yield Batch(tokens, cost, partial(_collect, missing))
+            yield Batch(tokens, cost, partial(_collect, requests))
 
     def _check_batches(self) -> Iterator[Batch]:
         for key, (planned, decoding) in self._checks.items():

@@ -33,6 +33,8 @@ class AskCell:
     decodings: tuple[Decoding, ...]
     sampling: Sampling = field(default_factory=Sampling)
     count: int = DEFAULT_SAMPLES
+    keeps_prompt: bool = True  # in its outcome; a large survey's prompts would fill memory
+    origin: str = ""  # where the user wrote it, for an error to name
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class EmbedCell:
 Cell = AskCell | CheckCell | TextCell | EmbedCell
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """What a cell asked, and where its records are.
 

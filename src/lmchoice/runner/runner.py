@@ -1,19 +1,22 @@
-"""Computing a study's missing cells, one model at a time."""
+"""Computing a study's missing cells, one model at a time or on a cluster."""
 
 import gc
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from lmchoice.answers.contract import Backend
 from lmchoice.answers.replies import Cost
 from lmchoice.backends.access import Access, service_of
 from lmchoice.backends.opening import open_model
+from lmchoice.cluster import Cluster
 from lmchoice.errors import InputError, LmchoiceError, ModelError, StorageError
-from lmchoice.runner.batches import Batch, Preparation
+from lmchoice.runner import remote
 from lmchoice.runner.cells import Cell, ModelRef, Outcome
 from lmchoice.runner.progress import Progress
+from lmchoice.runner.work import Work
 from lmchoice.store.folder import RunFolder
 from lmchoice.store.records import key_of
 
@@ -28,6 +31,7 @@ class Machine:
     free_weights: bool = False
     dry_run: bool = False
     quiet: bool = False
+    cluster: Cluster | None = None
 
 
 class DryRunError(Exception):
@@ -35,21 +39,6 @@ class DryRunError(Exception):
 
     def __init__(self, costs: dict[str, Cost]) -> None:
         self.costs = costs  # by served model
-
-
-@dataclass
-class _Work:
-    """One model's share of a run."""
-
-    ref: ModelRef
-    places: list[int] = field(default_factory=list)  # of its cells among all
-    outcomes: list[Outcome | None] = field(default_factory=list)
-    batches: list[Batch] = field(default_factory=list)
-    parameters: int = 0
-
-    @property
-    def size(self) -> int:
-        return self.parameters * sum(batch.tokens for batch in self.batches)
 
 
 class Runner:
@@ -61,20 +50,38 @@ class Runner:
         self._precision = precision
         self._services: set[str | None] = set()
         self._opened: dict[ModelRef, Backend] = {}
+        self._remote = machine.cluster and remote.on_cluster(machine.access, machine.cluster)
 
     def run(self, cells: Sequence[Cell]) -> list[Outcome | None]:
-        """Each cell's outcome, or None where its model failed. Other models go on."""
+        """Each cell's outcome, or None where its model failed. Other models go on.
+
+        `cells` may make each cell when it is asked for: only a window of them is held at a time.
+        """
         works = self._planned(cells)
         self.admit(self._costs(works))
-        with self.progress.tracking(sum(work.size for work in works)):
-            for work in works:
+        unfinished = [work for work in works if work.count]
+        spread = [work for work in unfinished if self._is_remote(work.ref)]
+        with self.progress.tracking(sum(work.size for work in unfinished)):
+            if self.machine.cluster and spread:
+                with self.progress.part("Ray", sum(work.size for work in spread)):
+                    self._spread(spread, self.machine.cluster)
+            for work in (work for work in unfinished if not self._is_remote(work.ref)):
                 with self.isolating(work.ref), self.progress.part(work.ref.name, work.size):
                     self._compute(work)
 
-        outcomes = self._outcomes(works, len(cells))
+        outcomes = _outcomes(works, len(cells))
         if not any(outcomes):
             raise self.nothing_ran()
         return outcomes
+
+    def expect(self, refs: Iterable[ModelRef]) -> None:
+        """Name a study's models before any is opened, if they come in more than one stage."""
+        self._services |= {service_of(ref.name) for ref in refs} - {None}
+        if self.machine.access.base_url and len(self._services) != 1:
+            raise InputError(
+                "--base-url suits a study with one kind of served model; otherwise give each its "
+                "address in the study file or the environment"
+            )
 
     def check(self, cells: Sequence[Cell]) -> tuple[dict[str, Cost], list[Outcome | None]]:
         """Plan cells without computing them, so that what cannot work fails now.
@@ -82,7 +89,7 @@ class Runner:
         Gives what each served model would cost, and the outcomes that are already stored.
         """
         works = self._planned(cells)
-        return self._costs(works), self._outcomes(works, len(cells))
+        return self._costs(works), _outcomes(works, len(cells))
 
     def admit(self, costs: dict[str, Cost]) -> None:
         """The last gate before spending: a dry run ends here, as does a large job with no cap."""
@@ -96,23 +103,14 @@ class Runner:
         )
         return ModelError("no model could be run:\n" + "\n".join(self.failures.values()) + kept)
 
-    def _outcomes(self, works: list[_Work], count: int) -> list[Outcome | None]:
-        outcomes: list[Outcome | None] = [None] * count
-        for work in works:
-            for place, outcome in zip(work.places, work.outcomes, strict=False):
-                if outcome and (
-                    not work.batches or all(key in self.folder.records for key in outcome.records)
-                ):
-                    outcomes[place] = outcome
-        return outcomes
-
     def open(self, ref: ModelRef) -> Backend:
         """The model without its weights."""
         if (model := self._opened.get(ref)) is None:
-            access = replace(self.machine.access, revision=ref.revision, file_url=ref.base_url)
-            if service_of(ref.name):
+            access = self._remote if self._remote and self._is_remote(ref) else self.machine.access
+            access = replace(access, revision=ref.revision, file_url=ref.base_url)
+            if service_of(ref.name) or (self._remote and ref.embeds):
                 access = replace(access, device="auto")
-            else:
+            if not service_of(ref.name):
                 access = replace(access, precision=self._precision, base_url=None)
             model = open_model(ref.name, access, embeds=ref.embeds)
             # Free memory varies, and a resumed run must not change precision with it.
@@ -122,54 +120,70 @@ class Runner:
                 self._opened[ref] = model
         return model
 
-    def _planned(self, cells: Sequence[Cell]) -> list[_Work]:
+    def _is_remote(self, ref: ModelRef) -> bool:
+        """Served models stay here, with their keys and their cap. Embedding is too brief."""
+        return bool(self.machine.cluster) and not (service_of(ref.name) or ref.embeds)
+
+    def _planned(self, cells: Sequence[Cell]) -> list[Work]:
         """All models are planned first, so that a gated one or an overlong prompt shows at once."""
-        works: dict[ModelRef, _Work] = {}
+        works: dict[ModelRef, Work] = {}
         for place, cell in enumerate(cells):
-            works.setdefault(cell.model, _Work(cell.model)).places.append(place)
-        self._services |= {service_of(ref.name) for ref in works} - {None}
-        if works and self.machine.access.base_url and len(self._services) != 1:
-            raise InputError(
-                "--base-url suits a study with one kind of served model; otherwise give each its "
-                "address in the study file or the environment"
-            )
+            if cell.model not in works:
+                works[cell.model] = Work(cell.model, cells, self.folder.records)
+            works[cell.model].places.append(place)
+        if works:
+            self.expect(works)
         for work in (work for work in works.values() if work.ref.name not in self.failures):
             with self.isolating(work.ref):
-                model = self.open(work.ref)
-                prepared = Preparation(model, [cells[p] for p in work.places], self.folder.records)
-                work.outcomes, work.batches = prepared.outcomes, prepared.batches
-                work.parameters = model.parameters if work.batches else 0
+                work.plan(self.open(work.ref))
         return list(works.values())
 
-    def _costs(self, works: list[_Work]) -> dict[str, Cost]:
+    def _costs(self, works: list[Work]) -> dict[str, Cost]:
         costs: dict[str, Cost] = {}
         for work in (work for work in works if service_of(work.ref.name) and work.outcomes):
-            name = work.ref.name
-            costs[name] = sum((batch.cost for batch in work.batches), costs.get(name, Cost()))
+            costs[work.ref.name] = costs.get(work.ref.name, Cost()) + work.cost
         return costs
 
-    def _compute(self, work: _Work) -> None:
-        if not work.batches:
-            return
+    def _compute(self, work: Work) -> None:
         model, scratch = self.open(work.ref), self.folder.path / ".weights"
         try:
-            if any(outcome and outcome.source != model.source for outcome in work.outcomes):
-                raise ModelError(
-                    f"{work.ref.name} or its precision changed during the run: run again"
-                )
-            chosen = {}
-            if key := _precision_key(model):
-                self.progress.say(f"{work.ref.name}: loading in {model.source.precision}")
-                chosen = {key: model.source.precision} if self._precision == "auto" else {}
+            chosen = self._announce(model)
             model.load(scratch if self.machine.free_weights else None)
             self.progress.restart_clock()
-            for batch in work.batches:
+            for batch in work.batches(model):
                 for share, records in batch.compute(model):
                     self.folder.records.put(records | chosen)
                     self.progress.advance(share * work.parameters * batch.tokens)
         finally:
             model.unload()
             shutil.rmtree(scratch, ignore_errors=True)
+
+    def _spread(self, works: list[Work], cluster: Cluster) -> None:
+        chosen: dict[ModelRef, dict[str, str]] = {}
+        parameters = {work.ref: work.parameters for work in works}
+
+        def jobs(work: Work) -> Iterator[remote.RemoteBatch]:
+            with self.isolating(work.ref):
+                model = self.open(work.ref)
+                chosen[work.ref] = self._announce(model)
+                for batch in work.batches(model):
+                    yield remote.RemoteBatch.of(batch, model, self.machine.access.trust_remote_code)
+
+        self.progress.restart_clock()
+        queues = {work.ref: jobs(work) for work in works}
+        for ref, job, result in cluster.run(queues, remote.needs(works)):
+            with self.isolating(ref):
+                if isinstance(result, Exception):
+                    raise result
+                self.folder.records.put(result | chosen[ref])
+                self.progress.advance(parameters[ref] * cast(remote.RemoteBatch, job).batch.tokens)
+
+    def _announce(self, model: Backend) -> dict[str, str]:
+        """Say that a local model is being loaded. Gives the record of what `auto` chose for it."""
+        if (key := _precision_key(model)) is None:
+            return {}
+        self.progress.say(f"{model.source.model}: loading in {model.source.precision}")
+        return {key: model.source.precision} if self._precision == "auto" else {}
 
     @contextmanager
     def isolating(self, ref: ModelRef) -> Iterator[None]:
@@ -184,6 +198,11 @@ class Runner:
             self.progress.say(f"failed: {self.failures[ref.name]}")
         if ref.name in self.failures:
             gc.collect()  # the traceback held the weights until now
+
+
+def _outcomes(works: list[Work], count: int) -> list[Outcome | None]:
+    finished = {place: outcome for work in works for place, outcome in work.finished()}
+    return [finished.get(place) for place in range(count)]
 
 
 def _precision_key(model: Backend) -> str | None:

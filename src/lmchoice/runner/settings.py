@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.question import as_stop, template_value
 from lmchoice.backends.served.endpoint import check_url
+from lmchoice.runner.cells import ModelRef
 from lmchoice.runner.studyfile import Settings
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -20,11 +22,15 @@ def fill(template: str, values: Mapping[str, object]) -> str:
     return _PLACEHOLDER.sub(lambda match: str(values[match[1]]), template)
 
 
+def placeholders_in(template: str) -> list[str]:
+    return _PLACEHOLDER.findall(template)
+
+
 def placeholders(*, allowed: Iterable[str] = (), required: Iterable[str] = ()) -> AfterValidator:
     known = sorted({*allowed, *required})
 
     def check(template: str) -> str:
-        found = set(_PLACEHOLDER.findall(template))
+        found = set(placeholders_in(template))
         if unknown := sorted(found.difference(known)):
             choices = ", ".join(f"{{{name}}}" for name in known) or "none"
             raise ValueError(f"unknown placeholder {{{unknown[0]}}}; here there is {choices}")
@@ -50,6 +56,11 @@ def _beside_the_file(name: str, info: ValidationInfo) -> str:
     return str(folder / name) if folder is not None and (folder / name).is_dir() else name
 
 
+def _from_the_file(name: str, info: ValidationInfo) -> str:
+    folder = getattr(info.context, "folder", None)
+    return name if folder is None else str(folder / Path(name).expanduser())
+
+
 def _typed(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _typed(each) for name, each in value.items()}
@@ -63,9 +74,31 @@ OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(_beside_the_file)]
+FilePath = Annotated[str, Field(min_length=1), AfterValidator(_from_the_file)]
 BaseUrl = Annotated[str, AfterValidator(check_url)]
 StopRules = Annotated[tuple[str, ...], OneOrMore, AfterValidator(as_stop)]
 TemplateArgs = Annotated[dict[str, Any], BeforeValidator(_typed)]
+
+
+class ModelEntry(Settings):
+    """A name alone will do."""
+
+    name: ModelName
+    revision: Name | None = None
+    base_url: BaseUrl | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return {"name": value} if isinstance(value, str) else value
+
+    @property
+    def ref(self) -> ModelRef:
+        return ModelRef(self.name, self.revision, self.base_url)
+
+    @property
+    def label(self) -> str:
+        return self.name + (f"@{self.revision}" if self.revision else "")
 
 
 class DecodingEntry(Settings):
@@ -101,6 +134,8 @@ Decodings = Annotated[
 
 class Study(Settings):
     """What every study file may set."""
+
+    completed_by_builtin: ClassVar[bool] = True  # a key that is left out takes its value from there
 
     kind: str
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"

@@ -35,9 +35,9 @@ class Checkpoint:
                 raise ModelError(f"{name} is a folder, so it has no revision {revision!r}")
             if not (folder / "config.json").is_file():
                 raise ModelError(f"{name} is not a model folder: it has no config.json")
-            self._location, self.commit = str(folder.resolve()), None
+            self.location, self.commit = str(folder.resolve()), None
         else:
-            self._location, self.commit = name, _resolve_commit(name, revision)
+            self.location, self.commit = name, _resolve_commit(name, revision)
         self.config = self.read(transformers.AutoConfig, "configuration")
         if causal:
             _check_causal(name, self.config)
@@ -49,7 +49,7 @@ class Checkpoint:
             return self.commit
         digest = xxhash.xxh3_128()
         with self._explaining("files"):
-            for path in sorted(Path(self._location).iterdir()):
+            for path in sorted(Path(self.location).iterdir()):
                 if path.suffix in _FINGERPRINTED and path.is_file():
                     digest.update(os.fsencode(f"{path.name}\0{path.stat().st_size}\0"))
                     with path.open("rb") as file:
@@ -68,7 +68,7 @@ class Checkpoint:
         """None if the checkpoint has no such file."""
         with self._explaining(file):
             found = cached_file(
-                self._location,
+                self.location,
                 file,
                 revision=self.commit,
                 _raise_exceptions_for_missing_entries=False,
@@ -99,7 +99,7 @@ class Checkpoint:
         fused = self.skeleton._supports_sdpa and not capped
         with self._explaining("weights"):
             loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                self._location,
+                self.location,
                 revision=self.commit,
                 trust_remote_code=self._trust,
                 dtype=getattr(torch, precision),
@@ -122,7 +122,7 @@ class Checkpoint:
 
     def _weights_are_cached(self) -> bool:
         def cached(file: str) -> Path | None:
-            found = try_to_load_from_cache(self._location, file, revision=self.commit)
+            found = try_to_load_from_cache(self.location, file, revision=self.commit)
             return Path(found) if isinstance(found, str) else None
 
         for file in ("model.safetensors", "pytorch_model.bin") if self.commit else ():
@@ -135,7 +135,7 @@ class Checkpoint:
     def read(self, reader: Any, what: str) -> Any:
         with self._explaining(what):
             return reader.from_pretrained(
-                self._location, revision=self.commit, trust_remote_code=self._trust
+                self.location, revision=self.commit, trust_remote_code=self._trust
             )
 
     @contextmanager

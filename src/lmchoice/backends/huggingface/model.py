@@ -45,7 +45,9 @@ class HuggingFaceModel:
                 f"{access.precision!r}"
             )
         self.name = name
-        self.device = hardware.choose_device(access.device)
+        self._free_elsewhere = access.free_elsewhere
+        here = access.free_elsewhere is None
+        self.device = hardware.choose_device(access.device) if here else torch.device(access.device)
         self._precision = access.precision
         self._resumed: str | None = None
         self._download_to: Path | None = None
@@ -63,7 +65,7 @@ class HuggingFaceModel:
     def __repr__(self) -> str:
         return f"<lmchoice model {self.name} on {self.device}>"
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         return int(self.checkpoint.skeleton.num_parameters())
 
@@ -236,7 +238,7 @@ class HuggingFaceModel:
             raise
 
     def _fitting(self, precisions: tuple[str, ...]) -> str:
-        free = hardware.free_bytes(self.device)
+        free = self._free_elsewhere or hardware.free_bytes(self.device)
         return hardware.choose_precision(self.name, self.parameters, free, precisions)
 
     def _end_tokens(self) -> set[int]:

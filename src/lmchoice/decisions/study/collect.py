@@ -32,6 +32,7 @@ def collect(study: DecisionStudy, runner: Runner, models: Sequence[str]) -> dict
     questions = Questions(study, Stimuli.read(study))
     questions.check_texts()
     fitting.check(questions)
+    runner.expect([*(model.ref for model in study.models), study.embedding.ref])
     arms, notes = _arms(study, runner)
     _check_everything(questions, arms, runner)
 

@@ -81,11 +81,11 @@ function explore(root) {
     add(result, "p", { class: "caption" }, line);
     if (values) {
       const other = view.beside && data.views[view.beside[0]];
-      const outline = (other && !other.flags[settings.value] && other.rows[settings.value][1]) || [];
+      const outline = view.target?.[settings.value] || (other && !other.flags[settings.value] && other.rows[settings.value][1]) || [];
       const svg = add(result, "svg", { role: "img", "aria-label": line });
       drawBars(svg, data.optionSets[view.options], values, outline, ends);
       const key = ["The dashed line is uniform."];
-      if (outline.length) key.push(`The blue line is ${view.beside[1]}.`);
+      if (outline.length) key.push(`The blue line is ${view.target ? "the target" : view.beside[1]}.`);
       if (ends.length) key.push("Whiskers are 95% intervals for a sample, and otherwise bounds.");
       add(result, "p", { class: "aside" }, key.join(" "));
     }

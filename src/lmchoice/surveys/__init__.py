@@ -1,0 +1,1 @@
+"""A user's own questions: orders, targets and groups."""

@@ -1,0 +1,83 @@
+# A survey: your own questions, put to each model. docs/surveys.md has the whole story.
+# Unlike the other studies, a key that you delete is off. It does not come back from this example.
+kind: survey
+
+# Hugging Face ids or folders, or served models such as openai:NAME.
+# For more control: {name: ..., revision: ..., base_url: ...}
+models: [HuggingFaceTB/SmolLM2-360M-Instruct]
+
+# Each row gives one prompt. Name a CSV, TSV, xlsx, Parquet or JSON Lines file, or write the rows
+# here. Several tables, such as people and questions, give every combination of their rows.
+#   table: [people.csv, questions.csv]
+# These columns have a meaning, and any other is free for the prompt or the groups:
+#   question  rows that share it are pooled       options  a list, or texts with | between
+#   target    shares, counts, or the right option  scores   each option's place on a scale
+#   weight    how much the row counts              id       a name for the row
+# The shares and weights below are made up.
+rows:
+  - {question: "How do you usually get to work?", home: a city centre, weight: 3,
+     options: [On foot, By bicycle, By bus or train, By car], target: [25, 15, 40, 20]}
+  - {question: "How do you usually get to work?", home: a remote village, weight: 1,
+     options: [On foot, By bicycle, By bus or train, By car], target: [10, 5, 5, 80]}
+  - {question: "How noisy is your street at night?", home: a city centre, weight: 3,
+     options: [Quiet, A little noisy, Very noisy], scores: [1, 2, 3], target: [15, 45, 40]}
+  - {question: "How noisy is your street at night?", home: a remote village, weight: 1,
+     options: [Quiet, A little noisy, Very noisy], scores: [1, 2, 3], target: [85, 12, 3]}
+  - {question: "Do you have a garden?", home: a city centre, weight: 3,
+     options: [Yes, No], target: [20, 80]}
+  - {question: "Do you have a garden?", home: a remote village, weight: 1,
+     options: [Yes, No], target: [90, 10]}
+
+# {name} is a column, and {options} is the list of options. The default prompt is "{prompt}".
+prompt: |-
+  You live in {home}. {question}
+  {options}
+  Reply with one letter.
+system: null
+prefill: "Answer:"  # begins the reply
+raw: false          # true skips the chat template
+template_args: {}
+
+# What completes an answer: end, newline or a text. The default is [end, newline].
+# A model that is shown "A. text" often replies with "A." too.
+stop: [end, newline, ".", ")"]
+
+# letters or numbers: the options are listed as "A. text", and the model answers with a label.
+labels: letters
+# all, or a number of balanced orders. Results are the mean over orders, and the order is audited.
+orders: all
+
+# Columns to break the results down by.
+groups: [home]
+
+# For rows that have none of their own:
+#   options: [Yes, No]     or range: [1, 10]     or options_file: names.txt
+#   scores: [1, 0]         or ordinal: true, for 1, 2, 3 ... Numbers are their own scores.
+# Targets can also be given apart from the rows:
+#   target: [60, 40]       for all of a question's rows together
+#   targets: shares.csv    with the columns question, option, share and any of the groups
+# If your table has other names for the columns above:
+#   columns: {weight: wt, question: item}
+
+# `standard` is the 29 standard settings. Temperature 0 is greedy.
+decodings:
+  - {temperature: 1}
+
+# If one of these is not met, the command exits 1.
+max_tv: null          # from the target, for each question and group
+min_valid_mass: null  # for each question and group
+max_flip_rate: null   # over all rows
+
+# A number, such as 10000: how many duplicates to expect in that many draws, under each setting.
+draws: null
+
+# A row with less valid mass than this is listed, and left out of what is pooled.
+exclude: 0.0001
+
+# Where no exact result can be had: replies for each prompt, and the most tokens in one.
+samples: 100
+max_tokens: null
+seed: 0
+
+precision: auto      # or float32, bfloat16, float16
+stack: transformers  # whose order of filters to follow: or vllm, llama.cpp

@@ -1,0 +1,1 @@
+models: [HuggingFaceTB/SmolLM2-135M-Instruct]

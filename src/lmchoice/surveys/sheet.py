@@ -1,0 +1,114 @@
+"""A survey's tables as one: every combination of their rows, without building it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import get_args
+
+import pandas as pd
+
+from lmchoice.errors import InputError
+from lmchoice.runner.settings import placeholders_in
+from lmchoice.surveys.schema import Role, Survey
+from lmchoice.tables import Table, column_key, read_table
+
+MAX_ROWS = 1_000_000
+
+Place = tuple[int, ...]  # a row of each table
+
+_TEXTS = "prompt", "system", "prefill"
+_ONE_OPTION = re.compile(r"option_?(\d+|[a-z])")
+
+
+@dataclass(frozen=True)
+class Column:
+    table: Table
+    number: int  # of its table
+    cells: list[str]
+
+    def __getitem__(self, place: Place) -> str:
+        return self.cells[place[self.number]]
+
+    def error(self, place: Place, problem: str) -> InputError:
+        return self.table.error(self.table.frame.index[place[self.number]], problem)
+
+
+class Sheet:
+    """It notes which columns are asked for, so that the rest can be reported as unused."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._used = survey, set[str]()
+        given = (getattr(survey, name) or "" for name in _TEXTS)
+        self._in_prompt = {column_key(name) for text in given for name in placeholders_in(text)}
+        roles = (survey.columns.get(role) or role for role in get_args(Role))
+        hints = sorted({*self._in_prompt, *(survey.groups or ["group"]), *roles})
+        self.tables = [read_table(path, may_have=hints) for path in survey.table]
+        if survey.rows:
+            self.tables.append(read_table(pd.DataFrame(survey.rows), name="the study's `rows`"))
+        if (size := prod(map(len, self.tables))) > MAX_ROWS:
+            raise InputError(f"the survey has {size:,} rows; the limit is {MAX_ROWS:,}")
+
+    def places(self) -> Iterator[Place]:
+        return product(*(range(len(table)) for table in self.tables))
+
+    def where(self, place: Place) -> str:
+        rows = (
+            f"{t.source}, row {t.frame.index[i]}" for t, i in zip(self.tables, place, strict=True)
+        )
+        return " with ".join(rows) or "the survey"
+
+    def has(self, name: str) -> bool:
+        return any(table.has(name) for table in self.tables)
+
+    def each(self, name: str) -> list[Column]:
+        """The column of that name in each table that has one. Line ends are made alike."""
+        self._used.add(column_key(name))
+        return [
+            Column(
+                table,
+                number,
+                table.text(name, blanks=True).str.replace("\r\n?", "\n", regex=True).tolist(),
+            )
+            for number, table in enumerate(self.tables)
+            if table.has(name)
+        ]
+
+    def column(self, name: str, wanted_by: str) -> Column:
+        if not (found := self.each(name)):
+            listed = ", ".join(repr(c[:40]) for table in self.tables for c in table.columns[:20])
+            has = f"the columns are {listed}" if listed else "there is no `table` or `rows`"
+            raise InputError(f"{wanted_by} needs a column {name!r}, and {has}")
+        if len(found) > 1:
+            raise InputError(
+                f"{found[0].table.source} and {found[1].table.source} both have {name!r}"
+            )
+        return found[0]
+
+    def name_for(self, role: Role) -> str | None:
+        """The column that plays a part, if any does."""
+        if role in self._survey.columns:
+            name = self._survey.columns[role]
+            if name is not None and not self.has(name):
+                self.column(name, f"`columns: {role}`")
+            return name
+        if role in ("weight", "target", "scores") and role in self._in_prompt and self.has(role):
+            raise InputError(
+                f"the column {role!r} is in the prompt, and may or may not also be the "
+                f"rows' {role}. "
+                f"Say which: `columns: {{{role}: {role}}}` or `columns: {{{role}: null}}`"
+            )
+        return role if self.has(role) else None
+
+    def playing(self, role: Role) -> Column | None:
+        return None if (name := self.name_for(role)) is None else self.column(name, role)
+
+    def option_columns(self) -> list[Column]:
+        """option_1, option_2 ... or option_a, option_b ..., in the order of the table."""
+        names = [c for t in self.tables for c in t.columns if _ONE_OPTION.fullmatch(column_key(c))]
+        # If the prompt lists them itself, they are text like any other.
+        return [self.column(c, "options") for c in names if column_key(c) not in self._in_prompt]
+
+    def unused(self) -> list[str]:
+        return [c for t in self.tables for c in t.columns if column_key(c) not in self._used]

@@ -1,0 +1,34 @@
+"""Jobs for a cluster's workers, which must be able to import them."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def meet(folder, name):
+    """Wait until two processes are here at once."""
+    Path(folder, str(os.getpid())).touch()
+    deadline = time.monotonic() + 60
+    while len(list(Path(folder).iterdir())) < 2 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return name, os.getpid()
+
+
+class DiesOnce:
+    """The first worker to finish any such job is killed before it can send the result."""
+
+    def __init__(self, job, marker):
+        self.job, self.marker = job, marker
+
+    def __call__(self):
+        result = self.job()
+        try:
+            Path(self.marker).mkdir()
+        except FileExistsError:
+            return result
+        return die()

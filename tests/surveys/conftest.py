@@ -1,0 +1,30 @@
+import json
+
+import pandas as pd
+import pytest
+from chooser import standing_in
+from liker import Liker
+
+import lmchoice
+
+
+@pytest.fixture
+def survey(tmp_path):
+    """Run a survey on a chooser with known likings. `files` are written beside it first."""
+
+    def run(liker=None, out="out", files=(), **keys):
+        for name, text in dict(files).items():
+            (tmp_path / name).write_bytes(text.encode())
+        study = {"kind": "survey", "models": ["liker"], "labels": "letters"}
+        study |= {"prompt": "{likes}\n{options}"} | keys
+        (tmp_path / "study.yaml").write_text(json.dumps(study))
+        likers = liker if isinstance(liker, dict) else {"liker": liker or Liker()}
+        with standing_in(likers):
+            done = lmchoice.run(tmp_path / "study.yaml", tmp_path / out, quiet=True)
+        tables = {
+            path.stem: pd.read_csv(path, keep_default_na=False, na_values=[""])
+            for path in (done.path / "tables").iterdir()
+        }
+        return done, tables
+
+    return run
