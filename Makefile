@@ -17,8 +17,8 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# One at a time with, for example, `make bench BENCH=pick`. `fit_calibration` runs only if named.
-BENCH ?= pick numbers served fit decisions
+# One at a time with, for example, `make bench BENCH=pick`. `gpu` and `fit_calibration` run if named.
+BENCH ?= pick search surveys numbers served fit decisions
 bench: .venv-bench/ready
 	set -e; for name in $(BENCH); do .venv-bench/bin/python -m bench.$$name; done
 

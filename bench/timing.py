@@ -1,5 +1,6 @@
 """Timing things side by side, and printing each ratio against its target."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -26,6 +27,16 @@ def timed(*arguments):
     start = time.perf_counter()
     subprocess.run([COMMAND, *arguments], check=True, capture_output=True)
     return time.perf_counter() - start
+
+
+def measured(*arguments):
+    """Seconds and peak gigabytes for one whole `lmchoice` command."""
+    start = time.perf_counter()
+    process = subprocess.Popen([COMMAND, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(status, arguments)
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 def verdict(what, value, unit, *, at_least=None, at_most=None):

@@ -94,7 +94,7 @@ class Audit:
         by_position = np.take_along_axis(by_option, options, 1)
         by_label = np.take_along_axis(by_position, labels.argsort(1), 1)
         crossed = list(design.crossed)
-        found = {"content": by_option[crossed], "position": by_position[crossed]}
+        found = {"content": by_option[: design.orders], "position": by_position[crossed]}
         if self.question.labels:
             found |= {"label": by_label[crossed], "line": by_position[: design.orders]}
         return {name: None if np.isnan(x).any() else x.mean(0) for name, x in found.items()}

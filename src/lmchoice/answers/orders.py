@@ -70,11 +70,11 @@ def _design(size: int, wanted: int | str | None, labelled: bool) -> Design:
     places = {Showing(order, given): place for place, order in enumerate(orders)}
     if not labelled:
         return Design(tuple(places), len(orders), tuple(range(len(orders))))
-    # With options turned by r and labels by 2r, the two differ by r, so every pair is balanced.
-    # If the size is even, 2r misses the odd turns, and a second set supplies them.
+    # Options are turned by r, and labels by 2r and by 2r + 1. Then each turn of the options, of the
+    # labels, and of one against the other comes twice, so every pair of the three is balanced.
     crossed = [
         places.setdefault(Showing(turns[r], turns[(2 * r + odd) % size]), len(places))
-        for odd in range(2 - size % 2)
+        for odd in (0, 1)
         for r in range(size)
     ]
     return Design(tuple(places), len(orders), tuple(crossed))

@@ -51,18 +51,16 @@ def _distance(questions: pd.DataFrame, has_targets: bool) -> Iterator[str]:
         return
     worst, goal = (
         measured.iloc[int(measured.tv.argmax())],
-        "its target" if has_targets else "uniform",
+        "the target" if has_targets else "uniform",
     )
     noise = "" if pd.isna(worst.noise_tv) else f" (sampling noise alone: {worst.noise_tv:.3f})"
     detail = f"TV {worst.tv:.3f}{noise}, with {percent(worst.p_mode)} on {quote(worst['mode'])}"
+    blind = f" A uniform guess would have {measured.uniform_tv.median():.3f}." * has_targets
     if len(measured) == 1:
-        yield f"The distance from {goal} is {detail}."
+        yield f"The distance from {goal} is {detail}.{blind}"
     else:
-        yield (
-            f"The median TV from {goal.replace('its', 'the')} is {measured.tv.median():.3f}. "
-            "Furthest is "
-            f"{quote(worst.question)} ({worst.group}): {detail}."
-        )
+        yield f"The median TV from {goal} is {measured.tv.median():.3f}.{blind}"
+        yield f"Furthest is {quote(worst.question)} ({worst.group}): {detail}."
 
 
 def _scores(groups: pd.DataFrame) -> Iterator[str]:

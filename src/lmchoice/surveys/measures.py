@@ -8,7 +8,7 @@ from lmchoice.answers.sample import noise_tv
 from lmchoice.surveys.results import Answer
 
 NAMES = (
-    "valid_mass", "mode", "p_mode", "tv", "noise_tv",
+    "valid_mass", "mode", "p_mode", "tv", "noise_tv", "uniform_tv",
     "score", "score_sd", "score_se", "target_score", "wasserstein",
 )  # fmt: skip
 
@@ -24,6 +24,7 @@ def measure(answer: Answer) -> dict[str, object]:
     sampled = np.isfinite(answer.replies) & (answer.replies > 0)
     if target is not None:
         found["tv"] = metrics.total_variation(p, target)
+        found["uniform_tv"] = metrics.total_variation(target)  # what a blind guess would score
         if sampled.any():
             found["noise_tv"] = [
                 noise_tv(shares, max(1, round(count))) if counted else np.nan

@@ -18,6 +18,7 @@ from lmchoice.surveys.results import Answer, Results
 from lmchoice.surveys.tables import Analysis, analyse
 
 _CHARTED_NUMBERS = 200_000  # in each of the page's two charts
+_UNFOLDED = 30  # lines of a table
 _IN_SUMMARY = 1_000  # lines of a table; its CSV file has them all
 
 
@@ -80,7 +81,7 @@ def _table(
     frame = tables[name].dropna(axis=1, how="all")
     same = [c for c in ("model", "decoding", "kind") if c in frame and frame[c].nunique() == 1]
     shown = frame.drop(columns=same).rename(columns=lambda column: column.replace("_", " "))
-    return Table(caption, shown, name, folded)
+    return Table(caption, shown, name, folded or len(frame) > _UNFOLDED)
 
 
 def _questions(
@@ -94,7 +95,7 @@ def _questions(
     views = [
         View(
             (model, pool.question, pool.group),
-            _bars(answer, goal),
+            _bars(answer, goal, analysis.kinds[model]),
             [""] * len(results.settings),
             target=answer.target if results.has_targets else None,
         )
@@ -106,12 +107,12 @@ def _questions(
     yield _table("Every question and group", analysis.tables, "questions")
 
 
-def _bars(answer: Answer, goal: str) -> list[Bars]:
+def _bars(answer: Answer, goal: str, kinds: list[str]) -> list[Bars]:
     measured, bars = pd.DataFrame(measures.measure(answer)), []
-    for p, (_, line) in zip(answer.probabilities, measured.iterrows(), strict=True):
-        parts = [f"valid mass {wording.mass(line.valid_mass)}"]
-        parts += [f"TV from {goal} {line.tv:.3f}"] if pd.notna(line.get("tv")) else []
-        parts += [f"expected score {line.score:.2f}"] if pd.notna(line.get("score")) else []
+    for p, kind, line in zip(answer.probabilities, kinds, measured.to_dict("records"), strict=True):
+        parts = [kind, f"valid mass {wording.mass(line['valid_mass'])}"]
+        parts += [f"TV from {goal} {line['tv']:.3f}"] if pd.notna(line.get("tv")) else []
+        parts += [f"expected score {line['score']:.2f}"] if pd.notna(line.get("score")) else []
         bars.append(Bars(answer.form.options, " · ".join(parts), None if np.isnan(p[0]) else p))
     return bars
 
@@ -137,8 +138,17 @@ def _order(tables: Mapping[str, pd.DataFrame], lead: Mapping[str, pd.DataFrame])
         "two averaged out; to tell label from position, a few more prompts move the labels too."
     )
     yield from figures.preferences(lead["preferences"], lead["rows"])
-    columns = ["model", "row", "valid_mass", "mode", "flip_rate", "worst_tv", "worst_order"]
-    worst = lead["rows"].astype({"worst_tv": float}).nlargest(20, "worst_tv")
+    columns = [
+        "model",
+        "row",
+        "question",
+        "valid_mass",
+        "mode",
+        "flip_rate",
+        "worst_tv",
+        "worst_order",
+    ]
+    worst = lead["rows"].astype({"worst_tv": float}).nlargest(10, "worst_tv")
     shown = {"rows": worst[[*columns, "content_tv", "position_tv", "label_tv"]]}
     yield _table(
         f"The rows that order moves most, at {lead['rows'].decoding.iloc[0]}", shown, "rows"
@@ -167,13 +177,10 @@ def _rows(results: Results, analysis: Analysis) -> Iterator[Part]:
                 "" if usable else "Too little valid mass to be pooled."
                 for usable in results.usable(answer)
             ]
+            goal = "the target" if row.target else "uniform"
             bars = [
-                replace(
-                    each, line=f"{d.kind} · {each.line}", interval=d.interval, prompt=d.prompt.text
-                )
-                for each, d in zip(
-                    _bars(answer, "the target" if row.target else "uniform"), found, strict=True
-                )
+                replace(each, interval=d.interval, prompt=d.prompt.text)
+                for each, d in zip(_bars(answer, goal, analysis.kinds[model]), found, strict=True)
             ]
             views.append(
                 View((model, row.name), bars, flags, target=answer.target if row.target else None)

@@ -170,7 +170,7 @@ class Rows:
             if not (text := column[place]):
                 raise column.error(place, "the question is blank")
         else:
-            text = " | ".join(form.options[:12]) + " | ..." * (len(form.options) > 12)
+            text = " | ".join(form.options[:5]) + " | ..." * (len(form.options) > 5)
         scale = frozenset(zip(form.options, form.scores or form.options, strict=True))
         return self._questions.of(text, scale, exact=not self._question)
 

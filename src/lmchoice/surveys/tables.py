@@ -67,6 +67,7 @@ class Analysis:
     # By model: the results of its first rows, and its answers to the first pools.
     first_rows: dict[str, list[list[Distribution]]] = field(default_factory=dict)
     first_pools: dict[str, list[Answer]] = field(default_factory=dict)
+    kinds: dict[str, list[str]] = field(default_factory=dict)  # of result, for each setting
     notes: list[str] = field(default_factory=list)
     sources: list[dict[str, Any]] = field(default_factory=list)
 
@@ -100,12 +101,16 @@ def analyse(results: Results, kept: int = 0) -> Analysis:
                 *analysis.notes
             }
         analysis.sources.append(asdict(found[0].source))
+        kinds = analysis.kinds[name] = [d.kind for d in found]
         pooled = analysis.first_pools[name] = []
         for pool in results.pools:
             answer = results.pooled(pool, answers, sources)
-            lines.pool(pool, answer, [answers[i] for i in pool.rows], [d.kind for d in found])
+            lines.pool(pool, answer, [answers[i] for i in pool.rows], kinds)
             pooled += [answer] * (len(pooled) < kept)
     tables = {name: builder.frame() for name, builder in builders.items()}
+    if not results.has_targets:
+        tables["rows"].pop("uniform_tv")
+        tables["questions"].pop("uniform_tv")
     tables["groups"] = _groups(results, tables["rows"], tables["questions"])
     tables["distributions"] = tables["distributions"].astype({"count": "Int64"})
     analysis.tables = {name: table for name, table in tables.items() if len(table)}

@@ -18,7 +18,7 @@ function add(parent, tag, attributes = {}, text = "") {
 const percent = (millionths) => `${Number((millionths / 1e4).toPrecision(3))}%`;
 
 function drawBars(svg, options, values, outline, [lower, upper = []]) {
-  const long = options.some((option) => option.length > 5);
+  const long = options.some((option) => option.length > Math.max(5, 110 / options.length));
   const [left, right, top, floor] = [56, 900, 10, 270];
   svg.setAttribute("viewBox", `0 0 ${right + 10} ${floor + (long ? 85 : 28)}`);
   const uniform = 1e6 / options.length;
@@ -44,7 +44,7 @@ function drawBars(svg, options, values, outline, [lower, upper = []]) {
     }
     if ((i + 1) % every === 0) {
       const place = `translate(${x + step / 2} ${floor + 16})${long ? " rotate(-45)" : ""}`;
-      add(svg, "text", { transform: place, "text-anchor": long ? "end" : "middle", ...label }, option.slice(0, 18));
+      add(svg, "text", { transform: place, "text-anchor": long ? "end" : "middle", ...label }, long ? option.slice(0, 18) : option);
     }
   });
   const steps = outline.map((value, i) => `${i ? "L" : "M"}${left + step * i} ${y(value)}h${step}`);
