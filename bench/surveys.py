@@ -4,7 +4,6 @@ import json
 import random
 from functools import partial
 from itertools import permutations
-from os.path import commonprefix
 
 import numpy as np
 import pandas as pd
@@ -57,7 +56,7 @@ def judge(folder):
         list(lmchoice.pick(model, text, SCORES, system=RUBRIC, prefill="Score:").prompt.tokens)
         for text in asked
     ]
-    shared, total = len(commonprefix(prompts)), {}
+    shared, total = [len(set(each)) == 1 for each in zip(*prompts, strict=False)].index(False), {}
     for prompt, joint in zip(prompts, ours, strict=False):
         given = network, tokenizer, prompt, SCORES
         contenders = {

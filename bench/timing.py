@@ -1,12 +1,13 @@
 """Timing things side by side, and printing each ratio against its target."""
 
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 COMMAND = Path(sys.executable).with_name("lmchoice")
 
@@ -30,13 +31,20 @@ def timed(*arguments):
 
 
 def measured(*arguments):
-    """Seconds and peak gigabytes for one whole `lmchoice` command."""
-    start = time.perf_counter()
-    process = subprocess.Popen([COMMAND, *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, arguments)
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+    """Seconds and peak gigabytes for one whole `lmchoice` command.
+
+    Memory is watched, as the peak that the system reports for a child includes its parent's.
+    """
+    start, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile() as said:
+        process = psutil.Popen([COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=said)
+        while process.poll() is None:
+            time.sleep(0.02)
+            peak = max(peak, process.memory_info().rss)
+        if process.returncode:
+            said.seek(0)
+            raise RuntimeError(said.read().decode())
+    return time.perf_counter() - start, peak / 1e9
 
 
 def verdict(what, value, unit, *, at_least=None, at_most=None):

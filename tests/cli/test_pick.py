@@ -138,3 +138,39 @@ def test_local_samples_are_counted_with_intervals_beside_noise(cli):
     assert "sampling noise alone" in done.out
     assert "brackets hold 95% intervals" in done.out
     assert "40 replies: " in done.out
+
+
+def test_an_audit_is_by_option_in_json_and_in_words(cli, tiny_folder):
+    asked = "pick", tiny_folder, "Pick.\n{options}", "--option", "1", "--option", "1.5"
+    flags = "--labels", "letters", "--orders", "all", "--stop", "."
+    document = json.loads(cli(*asked, *flags, "--json").out)
+    [result] = document["results"]
+    assert (document["options"], document["labels"]) == (["1", "1.5"], ["A", "B"])
+    assert "Pick.\nA. 1\nB. 1.5" in document["prompt"]["text"]
+    one, other = (each["joint"] for each in result["audit"]["orders"])
+    assert result["joint"] == pytest.approx(
+        [(a + b) / 2 for a, b in zip(one, other, strict=True)], abs=0
+    )
+    assert "Preference for label" in cli(*asked, *flags).out
+    assert "flip rate" in cli(*asked, *flags, "--sweep").out
+    assert "stands for 4" in cli(*asked[:3], "--range", 1, 5, "--orders", 4).err
+
+
+def test_an_open_question_gives_shares_of_all_replies(cli, tmp_path):
+    asked = "pick", SMOL, "Q: Name a colour.\nA: Red\nQ: Name a colour.\nA:", "--raw", "--open"
+    document = json.loads(cli(*asked, "--max-nodes", 30, "--json", "--csv", tmp_path / "a.csv").out)
+    [result] = document["results"]
+    assert (result["kind"], result["nodes"], document["options"][0]) == ("bounded", 30, "Blue")
+    assert 0.9 < result["valid_mass"] + result["unexplored"] <= 1
+    shown = cli(*asked, "--max-nodes", 30).out
+    assert f"Blue  {result['joint'][0]:.1%} to {result['joint_upper'][0]:.1%}" in shown
+    assert "uniform" not in shown
+    assert cli(*asked, "--range", 1, 2).status == 2
+
+
+@pytest.mark.parametrize("flags", [["--open"], ["--range", 1, 20, "--tolerance", 1e-9]])
+@pytest.mark.parametrize("more", [[], ["--sweep"], ["--temperature", 0], ["--json"]])
+def test_a_search_that_finds_little_still_prints(cli, tiny_folder, flags, more):
+    done = cli("pick", tiny_folder, "Pick", *flags, *more, "--max-nodes", 1)
+    assert done.status == 0
+    assert "unexplored" in done.out

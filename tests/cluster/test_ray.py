@@ -11,6 +11,7 @@ import tiny
 import lmchoice
 from lmchoice import InputError, ServiceError, cluster
 from lmchoice.cluster import Needs, connect
+from lmchoice.decisions.seu.planning import Design
 
 
 @pytest.fixture
@@ -91,3 +92,11 @@ def test_what_cannot_work_is_refused_at_once(address, tmp_path):
         ]:
             with pytest.raises(InputError, match=cause):
                 lmchoice.run("survey", tmp_path / "out", **changes)
+
+
+@pytest.mark.usefixtures("kill_a_worker")
+def test_calibration_fits_are_the_same_though_a_worker_is_killed(address, tmp_path):
+    asked = {"design": Design(menus=20, items=8, dimensions=2), "simulations": 3}
+    lmchoice.check(**asked, out=tmp_path / "alone")
+    lmchoice.check(**asked, out=tmp_path / "spread", ray=address)
+    assert tables(tmp_path / "spread") == tables(tmp_path / "alone")

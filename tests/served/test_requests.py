@@ -243,3 +243,28 @@ def test_a_study_on_llama_cpp_is_exact_and_validated(llama_server, tmp_path, ope
     run = lmchoice.run(study, tmp_path / "run", base_url=llama_server)
     assert run.summary["validation"][0]["verdict"] == "agrees"
     assert "exact · valid mass" in open_report(run.path).locator(".explorer").inner_text()
+
+
+def test_orders_on_a_server_are_sampled_and_counted_before_they_are_sent(cli):
+    with Fake(Parrot("B.")) as server:
+        asked = "pick", "openai:m", "{options}", "--base-url", address(server), "--json"
+        flags = "--range", 1, 3, "--labels", "letters", "--orders", "all", "--samples", 2
+        planned = json.loads(cli(*asked, *flags, "--dry-run").out)["requests"]
+        [result] = json.loads(cli(*asked, *flags).out)["results"]
+        assert planned == len(server.seen) == 2 * (6 + 4)
+        assert (result["kind"], result["counts"]) == ("sampled", [4, 4, 4])
+        assert result["audit"]["preference"]["label"]["shares"] == [0, 1, 0]
+        assert "needs a local model" in cli(*asked, "--open").err
+        assert len(server.seen) == planned
+
+
+def test_a_survey_that_meets_the_cap_resumes_and_reports_no_part_of_it(cli, tmp_path):
+    study = {"kind": "survey", "rows": [{"prompt": "a"}, {"prompt": "b"}], "range": [1, 9]}
+    (tmp_path / "s.yaml").write_text(json.dumps(study | {"samples": 5, "models": "openai:m"}))
+    with Fake(Parrot("7")) as server:
+        asked = "run", tmp_path / "s.yaml", "--out", tmp_path / "o", "--base-url", address(server)
+        assert cli(*asked, "--max-requests", 7, "--concurrency", 1).status == 2
+        assert not (tmp_path / "o" / "report.html").exists()
+        summary = json.loads(cli(*asked, "--json").out)
+        assert len(server.seen) == 10
+    assert (summary["groups"][0]["score"], summary["sources"][0]["revision"]) == (7, SERVED)

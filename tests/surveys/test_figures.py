@@ -100,7 +100,7 @@ def test_a_row_is_audited_as_pick_would(survey):
     assert orders.groupby("label").probability.mean().idxmax() == "A"
 
 
-def test_duplicates_match_a_simulation_and_the_best_setting_is_neither_extreme(survey):
+def test_duplicates_match_a_simulation_and_the_widest_valid_setting_is_best(survey):
     row = {"likes": "a=6 b=4 c=2 d=1 babble=-1", "options": "a|b|c|d|e|f"}
     heats = [{"temperature": t} for t in (0, 1, 5)]
     done, tables = survey(rows=[row], decodings=heats, draws=50)

@@ -58,6 +58,7 @@ def check(
     prior: fit.Priors = None,
     seed: fit.Seed = 0,
     out: fit.Out = None,
+    ray: flags.Ray = None,
     as_json: flags.Json = False,
 ) -> None:
     """Test a design by simulation: parameter recovery, calibration or power."""
@@ -101,6 +102,7 @@ def check(
         seed=seed,
         out=out,
         progress=note,
+        ray=ray,
     )
     if as_json:
         print_json(dict(results))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from lmchoice.cluster import connect
 from lmchoice.decisions.data import MAX_PRESENTATIONS, Condition
 from lmchoice.decisions.inputs.pools import Source
 from lmchoice.decisions.inputs.reading import Data, read_conditions, read_predictors
@@ -140,11 +141,13 @@ def check(
     seed: int = 0,
     out: str | Path | None = None,
     progress: Progress | None = None,
+    ray: str | None = None,
 ) -> Results:
     """Simulate choosers on a design, and fit them.
 
     With `slope` or `kappa`, the result is the power to detect it at each number of `menus`.
     Otherwise it is parameter recovery and calibration, with truths drawn from the prior.
+    `ray` is the address of a cluster to share the simulations.
     """
     for_power = slope is not None or kappa is not None
     runs = simulations if simulations is not None else 40 if for_power else 100
@@ -169,7 +172,7 @@ def check(
         effect.check_model(model, condition)
 
     def compute(folder: RunFolder | None) -> dict[str, Any]:
-        cache, sizes = Cache(folder, progress), menus or _POWER_SIZES
+        cache, sizes = Cache(folder, progress, cluster), menus or _POWER_SIZES
         recovered = [] if for_power else plan.models
         return {
             "design": overview(plan.models[0].used(condition)),
@@ -180,7 +183,8 @@ def check(
             ],
         }
 
-    results = _run("check", out, compute, check_report.build_report)
+    with connect(ray) as cluster:
+        results = _run("check", out, compute, check_report.build_report)
     return Results(results, check_report.tables(results), Path(out) if out else None)
 
 

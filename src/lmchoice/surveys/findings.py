@@ -55,7 +55,9 @@ def _distance(questions: pd.DataFrame, has_targets: bool) -> Iterator[str]:
     )
     noise = "" if pd.isna(worst.noise_tv) else f" (sampling noise alone: {worst.noise_tv:.3f})"
     detail = f"TV {worst.tv:.3f}{noise}, with {percent(worst.p_mode)} on {quote(worst['mode'])}"
-    blind = f" A uniform guess would have {measured.uniform_tv.median():.3f}." * has_targets
+    blind = ""
+    if has_targets:
+        blind = f" A uniform guess would have {measured.uniform_tv.median():.3f}."
     if len(measured) == 1:
         yield f"The distance from {goal} is {detail}.{blind}"
     else:

@@ -1,12 +1,13 @@
 """Finished work, kept in a run folder so that none is repeated."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lmchoice.cluster import Cluster, Job, Needs
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.posterior import Posterior, fit_key, sample
 from lmchoice.decisions.seu.settings import METHOD, Sampler
@@ -16,11 +17,19 @@ from lmchoice.store.records import key_of
 
 Progress = Callable[[str], None]
 
+_WORKER_BYTES = 1e9  # PyMC, the compiled model and one fit
+
 
 class Cache:
     """Without a folder, everything is computed and nothing is kept."""
 
-    def __init__(self, folder: RunFolder | None = None, progress: Progress | None = None) -> None:
+    def __init__(
+        self,
+        folder: RunFolder | None = None,
+        progress: Progress | None = None,
+        cluster: Cluster | None = None,
+    ) -> None:
+        self._cluster = cluster
         self._folder = folder
         self._progress = progress
 
@@ -35,7 +44,33 @@ class Cache:
             return self._folder.records[key]
         if self._progress:
             self._progress(doing)
-        value = json.loads(json.dumps(make(), allow_nan=False))
+        return self._keep(key, make())
+
+    def simulations(
+        self, kind: str, shared: list[Any], doing: str, jobs: Sequence[Job]
+    ) -> list[Any]:
+        """A record for each job, which `shared` and its index determine. A cluster shares them."""
+        keys = {job: key_of(kind, [[*shared, index], METHOD]) for index, job in enumerate(jobs)}
+        stored = self._folder.records if self._folder else None
+        values = {job: stored[key] for job, key in keys.items() if stored and key in stored}
+        for job, value in self._results([job for job in jobs if job not in values]):
+            values[job] = self._keep(keys[job], value)
+            if self._progress:
+                self._progress(f"{doing}: simulation {len(values)} of {len(jobs)}")
+        return [values[job] for job in jobs]
+
+    def _results(self, jobs: list[Job]) -> Iterator[tuple[Job, Any]]:
+        if self._cluster is None or not jobs:
+            yield from ((job, job()) for job in jobs)
+            return
+        needs = Needs(memory=_WORKER_BYTES, most=len(jobs))
+        for _, job, result in self._cluster.run({"simulations": iter(jobs)}, needs):
+            if isinstance(result, Exception):
+                raise result
+            yield job, result
+
+    def _keep(self, key: str, made: object) -> Any:
+        value = json.loads(json.dumps(made, allow_nan=False))
         if self._folder:
             self._folder.records.put({key: value})
         return value

@@ -75,15 +75,9 @@ def power(
     inputs = [asdict(model), model.used(design).fingerprint, asdict(effect), asdict(scenario), seed]
     rows = []
     for menus in sorted(set(sizes)):
-        results = [
-            cache.record(
-                "power",
-                [*inputs, menus, index],
-                f"{model.name}, {menus} menus: simulation {index + 1} of {runs}",
-                partial(_simulate, model, design, effect, scenario, [seed, menus, index]),
-            )
-            for index in range(runs)
-        ]
+        one = partial(_simulate, model, design, effect, scenario)
+        jobs = [partial(one, [seed, menus, index]) for index in range(runs)]
+        results = cache.simulations("power", [*inputs, menus], f"{model.name}, {menus} menus", jobs)
         rows += [
             {
                 "effect": name,

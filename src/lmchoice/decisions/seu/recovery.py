@@ -56,15 +56,8 @@ def recover(
     """For the published and the robust form: each parameter's errors, coverage and ranks."""
     simulator = forward.Simulator(model, design)
     inputs = [asdict(model), model.used(design).fingerprint, asdict(scenario), seed]
-    results = [
-        cache.record(
-            "simulation",
-            [*inputs, index],
-            f"{model.name}: simulation {index + 1} of {runs}",
-            partial(_simulate, model, simulator, scenario, seed, index),
-        )
-        for index in range(runs)
-    ]
+    jobs = [partial(_simulate, model, simulator, scenario, seed, index) for index in range(runs)]
+    results = cache.simulations("simulation", inputs, model.name, jobs)
     return {
         "choice_model": model.name,
         "simulations": runs,
