@@ -43,16 +43,18 @@ def connect(address: str | None) -> Iterator["Cluster | None"]:
         _check_answers(address)
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-        except (ConnectionError, RuntimeError, ValueError) as error:
+        except (ConnectionError, ImportError, RuntimeError, ValueError) as error:
             raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
+    cluster = Cluster(ray)
     try:
-        yield Cluster(ray)
+        yield cluster
     except ray.exceptions.RayError as error:
         raise ServiceError(
             f"the Ray cluster failed: {error}\nWhat is finished is kept, and the same "
             "command resumes."
         ) from error
     finally:
+        cluster.dismiss()
         if ours:
             ray.shutdown()
 
@@ -73,6 +75,7 @@ def _check_answers(address: str) -> None:
 class Cluster:
     def __init__(self, ray: Any) -> None:
         self._ray = ray
+        self._pool: _Pool[Any] | None = None
 
     @property
     def has_gpus(self) -> bool:
@@ -91,13 +94,18 @@ class Cluster:
         A worker keeps to one queue while that lasts, so that it need not load another model. The
         job of a worker that dies goes to another.
         """
-        pool = _Pool(self._ray, _Queues(queues))
+        self._pool = pool = _Pool(self._ray, _Queues(queues))
         try:
             for place in self._places(needs)[: needs.most]:
                 pool.hire(place)
             yield from pool.results()
         finally:
             pool.dismiss()
+
+    def dismiss(self) -> None:
+        """End any workers that an interruption left."""
+        if self._pool is not None:
+            self._pool.dismiss()
 
     def _nodes(self) -> dict[str, dict[str, float]]:
         alive = (node for node in self._ray.nodes() if node["Alive"])
@@ -194,6 +202,7 @@ class _Pool(Generic[Key]):
         for hand in *self._busy.values(), *self._idle:
             with suppress(self._ray.exceptions.RayError):
                 self._ray.kill(hand.actor)
+        self._busy, self._idle = {}, []
 
     def results(self) -> Iterator[tuple[Key, Job, Any]]:
         heard = monotonic()

@@ -103,6 +103,21 @@ def test_a_target_that_matches_nothing_is_refused(survey, line, cause):
         survey(files=files, rows=[row], groups="age", targets="g.csv")
 
 
+def test_a_target_for_some_is_not_taken_for_everyones(survey):
+    rows = [{"likes": "", "options": "a|b", "town": town} for town in ("Zu\u0308rich", "Bern")]
+    asked = {"files": {"g.csv": "town,option,share\nZÜRICH,a,1"}, "rows": rows, "targets": "g.csv"}
+    with pytest.raises(InputError, match="name it in `groups`"):
+        survey(**asked)
+    _, tables = survey(**asked, groups="town")
+    assert tables["questions"].dropna(subset="tv").group.tolist() == ["town=Zürich"]
+
+
+def test_crossed_rows_are_named_by_both_tables(survey):
+    files = {"t.csv": "id,likes\nann,\nbo,\n"}
+    _, tables = survey(files=files, table="t.csv", rows=[{"options": "a|b"}, {"options": "c|d"}])
+    assert tables["rows"].row.tolist() == ["ann / 1", "ann / 2", "bo / 1", "bo / 2"]
+
+
 def test_a_prompt_that_is_too_long_is_named_before_any_is_scored(tmp_path, tiny_folder):
     rows = [{"prompt": "Short."}, {"prompt": "Long. " * 300}]
     (tmp_path / "s.yaml").write_text(json.dumps({"kind": "survey", "rows": rows, "range": [1, 3]}))

@@ -90,7 +90,7 @@ class _State:
     def __init__(self, plan: SearchPlan, settings: int, limits: Search) -> None:
         self.limits, self.nodes = limits, 0
         self.found: dict[bytes, Floats] = {}
-        self.detours = detours.Detours()
+        self.detours, self.tied = detours.Detours(), np.zeros(settings, dtype=bool)
         self._plan, self._any, self._serial = plan, AnyAnswer(plan.stops), count(1)
         self._queue = [_Node(-1.0, 0, (), None, b"", np.ones(settings))]
         self._dropped: dict[bytes, Floats] = {}  # unexplored for good, by the text before it
@@ -126,6 +126,8 @@ class _State:
         else:
             moves = [self._any.stopping(reply.text) for reply in replies]
             widths = [int(min(reply.mass.max() / self._floor + 1, _WIDEST)) for reply in replies]
+        reached = np.array([reply.mass for reply in replies]) > 0
+        self.tied |= (logits.greedy_ties.cpu().numpy() & reached).any(0)
         leaders = logits.leaders(max(widths)).cpu().numpy()
         bests = [row[:width] for row, width in zip(leaders, widths, strict=True)]
         groups = [[b, m.onward, *m.finishing.values()] for b, m in zip(bests, moves, strict=True)]
@@ -233,6 +235,7 @@ def _results(
             "bounded",
             model.source,
             plan.prompt,
+            tied=bool(state.tied[column]),
             detours=state.detours.largest(model.vocabulary, column),
             ceiling=joint[:, column] + slack[:, column].clip(0, unexplored[column]),
             search=Searched(

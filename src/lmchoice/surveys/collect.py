@@ -31,7 +31,7 @@ def collect(survey: Survey, runner: Runner, models: Sequence[str]) -> dict[str, 
     if not survey.models:
         raise InputError("the survey has no model: set `models`, or give --model")
     rows = Rows(survey)
-    targets = read_targets(survey, rows.rows, list(rows.forms), rows.groups)
+    targets = read_targets(survey, rows)
     cells = _Cells(survey, rows)
     outcomes, each = runner.run(cells), cells.starts[-1]
     answered = [

@@ -8,9 +8,9 @@ import numpy as np
 from lmchoice.answers.metrics import Floats
 from lmchoice.errors import InputError
 from lmchoice.surveys import lists
-from lmchoice.surveys.rows import Form, Row
+from lmchoice.surveys.rows import Form, Row, Rows, loosely
 from lmchoice.surveys.schema import Survey
-from lmchoice.tables import Table, number, read_table
+from lmchoice.tables import Table, column_key, number, read_table
 
 EVERYONE = "all"
 
@@ -50,10 +50,9 @@ def pools(
                 )
 
 
-def read_targets(
-    survey: Survey, rows: Sequence[Row], forms: Sequence[Form], columns: Sequence[str]
-) -> list[Target]:
+def read_targets(survey: Survey, asked: Rows) -> list[Target]:
     """Those of the study file and its `targets` table. A row's own target is not among them."""
+    rows, forms, columns = asked.rows, list(asked.forms), asked.groups
     questions = _by_question(rows)
     options = {name: forms[rows[members[0]].form].options for name, members in questions.items()}
     found: dict[tuple[str, Group], tuple[float, ...]] = {}
@@ -64,6 +63,13 @@ def read_targets(
             raise InputError(f"`target`, for the question {name!r}: {error}") from None
     if survey.targets is not None:
         table = read_table(survey.targets, ["option", "share"], may_have=["question", *columns])
+        known = set(map(column_key, ["question", "option", "share", *columns]))
+        for extra in (each for each in table.columns if column_key(each) not in known):
+            if asked.has_column(extra):
+                raise InputError(
+                    f"{table.source} has the column {extra!r}: name it in `groups`, or remove it"
+                )
+            asked.notes.append(f"The column {extra!r} of {table.source} is not used.")
         for (name, group), (row, shares) in _listed(table, rows, questions, columns).items():
             try:
                 found[name, group] = lists.target(shares, options[name], table.number)
@@ -85,7 +91,7 @@ def _listed(
     """Each target's first row in the table, and its shares as written. A typo must not drop one."""
     if len(questions) > 1 and not table.has("question"):
         raise InputError(f"{table.source} needs a column 'question', as the survey has several")
-    names = {name.casefold(): name for name in questions}
+    names = {loosely(name): name for name in questions}
     asked = table.text("question") if table.has("question") else None
     narrowing = {
         n: table.text(name, blanks=True) for n, name in enumerate(columns) if table.has(name)
@@ -96,12 +102,12 @@ def _listed(
         table.frame.index, table.text("option"), table.text("share"), strict=True
     ):
         if (
-            name := next(iter(questions)) if asked is None else names.get(asked[row].casefold())
+            name := next(iter(questions)) if asked is None else names.get(loosely(asked[row]))
         ) is None:
             raise table.error(
                 row, f"the survey has no question {table.text('question')[row]!r:.80}"
             )
-        written = tuple((n, cells[row].casefold()) for n, cells in narrowing.items() if cells[row])
+        written = tuple((n, loosely(cells[row])) for n, cells in narrowing.items() if cells[row])
         if (name, written) not in matched:
             matched[name, written] = _group_of(written, [rows[i] for i in questions[name]])
         if (group := matched[name, written]) is None:
@@ -109,15 +115,13 @@ def _listed(
             raise table.error(row, f"no row of this question has {values}")
         shares = found.setdefault((name, group), (row, {}))[1]
         if option in shares:
-            raise table.error(
-                row, f"{option!r} has a share already: is a column missing from `groups`?"
-            )
+            raise table.error(row, f"{option!r} has a share already")
         shares[option] = share
     return found
 
 
 def _group_of(written: Group, rows: Sequence[Row]) -> Group | None:
     for row in rows:
-        if all(row.groups[n].casefold() == value for n, value in written):
+        if all(loosely(row.groups[n]) == value for n, value in written):
             return tuple((n, row.groups[n]) for n, _ in written)
     return None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from lmchoice.answers.options_file import read_options
+from lmchoice.answers.options_file import as_typed, read_options
 from lmchoice.answers.orders import shown_questions
 from lmchoice.answers.question import OPTIONS_HERE, Prompt, Question, as_options, integer_range
 from lmchoice.errors import InputError
@@ -38,7 +38,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    name: str  # its id, or its number
+    name: str  # its id or its number, in each table
     key: str  # what matches it to a row of another run
     question: str
     form: int
@@ -78,10 +78,13 @@ class Rows:
         self._questions = _Names()
         self._seen: dict[str, int] = {}
         self._places = list(sheet.places())
-        self.rows = [self._row(number, place) for number, place in enumerate(self._places, 1)]
+        self.rows = list(map(self._row, self._places))
         if not any(row.weight for row in self.rows):
             raise InputError("every row has a weight of 0")
         self.notes = [*self._notes()]
+
+    def has_column(self, name: str) -> bool:
+        return self._sheet.has(name)
 
     def where(self, index: int) -> str:
         return self._sheet.where(self._places[index])
@@ -108,7 +111,7 @@ class Rows:
 
         return write
 
-    def _row(self, number: int, place: Place) -> Row:
+    def _row(self, place: Place) -> Row:
         with _blaming(self._sheet.where, place):
             write = self._writer(place)
             prompt, other = write("a"), write("b")
@@ -123,7 +126,8 @@ class Rows:
             if self._target and (cell := self._target[place]):
                 given = [cell] if cell in form.options else lists.split(cell)
                 target = lists.target(given, form.options, self._target.table.number)
-        name = " / ".join(column[place] for column in self._ids) or str(number)
+        ids = {column.number: column[place] for column in self._ids}
+        name = " / ".join(ids.get(table, str(row + 1)) for table, row in enumerate(place)) or "1"
         return Row(
             name,
             self._key(name, place, form),
@@ -152,13 +156,14 @@ class Rows:
 
     def _key(self, name: str, place: Place, form: Form) -> str:
         """Its id, if each table has ids. Otherwise its content, so that rows may be moved about."""
-        if self._ids and len(self._ids) == len(self._sheet.tables):
+        if self._ids:
             if not all(column[place] for column in self._ids):
                 raise InputError(f"{self._sheet.where(place)}: the id is blank")
             if name in self._seen:
                 raise InputError(f"{self._sheet.where(place)}: the id {name!r} is given twice")
             self._seen[name] = 1
-            return name
+            if len(self._ids) == len(place):
+                return name
         cells = sorted((column_key(n), column[place]) for n, column in self._values.items())
         digest = xxh3_64_hexdigest(repr((cells, sorted(form.options))).encode())
         self._seen[digest] = self._seen.get(digest, 0) + 1
@@ -167,7 +172,7 @@ class Rows:
     def _question_name(self, place: Place, form: Form) -> str:
         """Rows are one question only if they have the same options and scores, in any order."""
         if column := self._question or self._values.get("prompt"):
-            if not (text := column[place]):
+            if not (text := as_typed(column[place])):
                 raise column.error(place, "the question is blank")
         else:
             text = " | ".join(form.options[:5]) + " | ..." * (len(form.options) > 5)
@@ -176,7 +181,7 @@ class Rows:
 
     def _spelled(self, group: int, value: str) -> str:
         """A group's name as it first appears, whatever the letter case."""
-        return self._spellings.setdefault((group, value.casefold()), value or "(blank)")
+        return self._spellings.setdefault((group, loosely(value)), as_typed(value) or "(blank)")
 
     def _notes(self) -> Iterator[str]:
         if unused := self._sheet.unused():
@@ -213,6 +218,11 @@ class _Names:
             self._taken[text] = count = self._taken.get(text, 0) + 1
             self._names[digest, scale] = text + f" ({count})" * (count > 1)
         return self._names[digest, scale]
+
+
+def loosely(name: str) -> str:
+    """What two spellings of a question's or a group's name have in common."""
+    return as_typed(name).casefold()
 
 
 def _usual_options(survey: Survey) -> tuple[str, ...] | None:

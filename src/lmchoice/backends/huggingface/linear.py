@@ -36,13 +36,9 @@ def use_tensor_cores(network: Any) -> None:
     A float32 is the sum of three bfloat16s. So three bfloat16 products, summed in float32, lose no
     bit of either factor, and tensor cores do them several times faster than one in float32.
     """
-    if not (
-        network.device.type == "cuda"
-        and network.dtype == torch.float32
-        and torch.version.cuda
-        and torch.cuda.get_device_capability(network.device) >= (8, 0)
-        and "dtype" in torch.ops.aten.mm.overloads()
-    ):
+    if not (network.device.type == "cuda" and network.dtype == torch.float32):
+        return
+    if torch.cuda.get_device_capability(network.device) < (8, 0) or not _precise(network.device):
         return
     embedding = network.get_input_embeddings().weight
     for layer in network.modules():
@@ -50,6 +46,18 @@ def use_tensor_cores(network: Any) -> None:
             if layer.weight is not embedding:
                 layer.weight.data = short
             layer.forward = partial(_in_three_parts, short.T, layer.bias)  # type: ignore[method-assign]
+
+
+def _precise(device: torch.device) -> bool:
+    """A trial, as the sums' precision is up to the device, and an older torch lacks the call."""
+    weight, x = torch.randn(2, 64, 4096, generator=torch.Generator().manual_seed(0)).to(device)
+    weight = weight.bfloat16().T
+    try:
+        found = _in_three_parts(weight, None, x)
+    except (RuntimeError, TypeError):
+        return False
+    truth = x.double() @ weight.double()
+    return bool((found - truth).norm() < 1e-5 * truth.norm())
 
 
 def _in_three_parts(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
