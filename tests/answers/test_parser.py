@@ -156,3 +156,22 @@ def test_any_text_gets_a_reading(text, options):
 def test_intervals_are_scipys(count):
     expected = binomtest(count, 200).proportion_ci()
     assert np.concatenate(intervals(np.array([count]), 200)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("labels", "reply", "expected"),
+    [
+        ("ABC", "B. Vitamin A", 1),
+        ("ABC", "**B)** vitamin a.", 1),
+        ("ABC", "Vitamin A", 1),
+        ("ABC", "A. 2", 0),
+        ("123", "3. 10 apples", 2),
+        ("123", "10 apples", 2),
+        ("123", "1. 2", 0),
+        ("123", "2", 1),  # a label, though the first option says the same
+        ("123", "2.", 1),
+        ("123", "1. 10 apples", "unparsed"),
+    ],
+)
+def test_a_label_may_come_with_its_option_or_be_left_out(labels, reply, expected):
+    assert Parser(labels, meanings=["2", "Vitamin A", "10 apples"]).read(reply) == expected

@@ -19,7 +19,8 @@ def parser_for(question: Question) -> Parser:
     """A free reply is read whole, past its line breaks, so that a second candidate is seen."""
     forced = question.prompt.forces_position
     rules = (rule for rule in question.stop if rule != "newline" or forced)
-    return Parser(question.options, [text for rule in rules for text in stop_texts(rule)], forced)
+    stops = [text for rule in rules for text in stop_texts(rule)]
+    return Parser(question.options, stops, forced, question.meanings)
 
 
 def from_replies(

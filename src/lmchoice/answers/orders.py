@@ -43,13 +43,13 @@ def shown_questions(
     if write is None and not question.lists_options:
         return [question]
     write = write or partial(_with_list, question.prompt)
-    labels, found = question.answers, []
+    labels, meanings, found = question.answers, question.options if question.labels else (), []
     for showing in design_of(question).showings:
         lines, answers = [question.options[i] for i in showing.options], question.options
         if question.labels:
             lines = [f"{labels[n]}. {line}" for n, line in zip(showing.labels, lines, strict=True)]
             answers = tuple(labels[n] for _, n in sorted(zip(*showing, strict=True)))
-        found.append(Question(write("\n".join(lines)), answers, question.stop))
+        found.append(Question(write("\n".join(lines)), answers, question.stop, meanings=meanings))
     return found
 
 

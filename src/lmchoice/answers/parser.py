@@ -47,14 +47,24 @@ class Parser:
     """A bare option followed by one of `stops` is that option, as in the exact method.
 
     If the answer's position is `forced`, as in a completion, nothing after a stop is read at all.
+    If the options are labels, a reply may also be one of their `meanings`, or a whole line.
     """
 
     def __init__(
-        self, options: Sequence[str], stops: Sequence[str] = (), forced: bool = False
+        self,
+        options: Sequence[str],
+        stops: Sequence[str] = (),
+        forced: bool = False,
+        meanings: Sequence[str] = (),
     ) -> None:
         self._index = {option: index for index, option in enumerate(options)}
         self._stop = re.compile("|".join(map(re.escape, stops))) if stops else None
         self._forced = forced
+        labels = {label.casefold() for label in options[: len(meanings)]}
+        self._lines: dict[str, set[int]] = {}
+        for index, (label, meaning) in enumerate(zip(options, meanings, strict=False)):
+            for line in f"{label} {meaning}", *[meaning] * (_bare(meaning) not in labels):
+                self._lines.setdefault(_bare(line), set()).add(index)
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,99}", option) for option in options)
         self._integers = {Decimal(option): i for option, i in self._index.items()} if whole else {}
 
@@ -76,6 +86,8 @@ class Parser:
             return "unparsed" if text.strip() else "empty"
         if answer in self._index:
             return self._index[answer]
+        if self._lines and len(meant := self._lines.get(_bare(answer), ())) == 1:
+            return min(meant)
         found = self._number(answer) if self._integers else self._text(answer)
         if found is None:
             return "refused" if _REFUSAL.search(answer) else "unparsed"
@@ -153,6 +165,11 @@ class Parser:
         return re.compile(
             f"{before}(?:{'|'.join(map(re.escape, longest_first))}){after}", re.IGNORECASE
         )
+
+
+def _bare(line: str) -> str:
+    """A line of the list, without its dress and the mark after its label."""
+    return re.sub(r"^(\w+)[*.):]+ +\**", r"\1 ", line.strip(_DRESS)).strip(_DRESS).casefold()
 
 
 def _stands(match: re.Match[str]) -> bool:

@@ -82,6 +82,7 @@ class Question:
     labels: Labels | None = None
     orders: Orders | None = None
     open: bool = False
+    meanings: tuple[str, ...] = ()  # if the options are labels: what each stands for
 
     def __post_init__(self) -> None:
         if self.labels is not None or self.orders is not None:

@@ -80,6 +80,7 @@ class Sampling:
         """`count` is how many to take if `samples` does not say."""
         # A token holds at least a byte. A free reply gets room for a sentence around its answer.
         longest = max(len(option.encode()) for option in question.options)
+        longest += min(max((len(each.encode()) for each in question.meanings), default=0), 500)
         length = self.max_tokens or longest + (12 if question.prompt.forces_position else 64)
         # Servers list probabilities from before their filters, so only the prior can use them.
         with_lists = self.samples is None and decoding.is_prior
