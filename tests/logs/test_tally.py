@@ -1,6 +1,7 @@
 import json
 import shlex
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -89,6 +90,25 @@ def test_the_report_finds_a_planted_bias_and_keeps_text_as_text(tmp_path, open_r
     page.get_by_label("who").select_option("<b>shy")
     assert "291 replies: 290 valid, 1 unparsed" in page.locator(".explorer").inner_text()
     assert page.locator("main b, img[src=x]").count() == 0
+
+
+def test_a_value_on_the_end_of_its_noise_range_is_within_it(tmp_path):
+    said = np.random.default_rng(0).integers(1, 12, 6000)  # 11 is no option
+    log = pd.DataFrame({"who": np.arange(6000) // 30, "said": said})
+    lmchoice.tally(log, "said", range(1, 11), by="who", out=tmp_path)
+    table = pd.read_csv(tmp_path / "tables/heuristics.csv")
+    on_an_end = np.isclose(table.value, table.noise_low) | np.isclose(table.value, table.noise_high)
+    assert set(table.verdict[on_an_end]) == {"within noise"}
+    assert set(table.verdict[~on_an_end]) == {"below", "within noise", "above"}
+
+
+def test_the_table_of_distributions_is_that_of_the_results(tmp_path):
+    log = LOG.assign(Reply=["2", "2", "3", "", "no", "x"])
+    tallies = lmchoice.tally(log, "reply", range_columns=("low", "high"), by="model", out=tmp_path)
+    table = pd.read_csv(tmp_path / "tables/distributions.csv", dtype={"option": str})
+    expected = lmchoice.to_frame(each.distribution for each in tallies)
+    assert list(table.pop("group")) == [each.label for each in tallies for _ in range(3)]
+    pd.testing.assert_frame_equal(table, expected[table.columns], check_dtype=False)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """Each measure, on distributions with a known effect."""
 
+import numpy as np
 import pytest
 from planted import weighted
 
-from lmchoice.numbers.heuristics import MEASURES, measure
+from lmchoice.numbers.heuristics import MEASURES, measure, noise_ranges
 
 
 def is_prime(k):
@@ -100,3 +101,14 @@ def test_a_set_with_no_members_or_too_few_gives_no_figure():
     assert set(measure(weighted(5, lambda k: 1))) == {"endpoints", "first", "last", "primes", "odd"}
     assert not {"multiples_of_10", "odd_vs_even_top1"} & set(measure(weighted(10, lambda k: 1)))
     assert "prime_vs_composite_without_3s_top1" not in measure(weighted(100, lambda k: 1))
+
+
+@pytest.mark.parametrize(("low", "n", "replies"), [(1, 10, 3), (-5, 40, 25), (1, 1200, 900)])
+def test_a_noise_range_is_the_fifth_from_each_end_of_199_samples(low, n, replies):
+    draws = np.random.default_rng(0).multinomial(replies, np.full(n, 1 / n), 199)
+    found = [measure(counts / replies, low) for counts in draws]
+    ranges = noise_ranges(low, n, replies)
+    assert set(ranges) == set().union(*found)
+    for name, ends in ranges.items():
+        ordered = sorted(each.get(name, np.inf) for each in found)
+        assert ends == pytest.approx((ordered[4], ordered[-5]), rel=1e-12)

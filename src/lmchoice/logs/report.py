@@ -4,13 +4,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-from lmchoice.answers.distribution import to_frame
 from lmchoice.answers.wording import percent, printable
 from lmchoice.logs.tally import Tally, read_tallies
-from lmchoice.numbers.heuristics import MEASURES, measure, noise_ranges
+from lmchoice.numbers.heuristics import MEASURES, against_noise, measure, noise_ranges
 from lmchoice.report.explorer import View, explorer
 from lmchoice.report.figures import GREY
-from lmchoice.report.parts import Bullets, Caution, Figure, Report, Section, Table, Text, records
+from lmchoice.report.parts import (
+    Bullets,
+    Caution,
+    Figure,
+    Part,
+    Report,
+    Section,
+    Table,
+    Text,
+    records,
+)
 from lmchoice.report.prose import counted
 from lmchoice.store.folder import RunFolder
 
@@ -25,75 +34,75 @@ _HEADLINE = {
 
 
 def build_report(folder: RunFolder) -> Report:
-    contents = folder.contents
-    tallies = read_tallies(contents)
-    groups = pd.DataFrame([_summary(each) for each in tallies]).astype(
-        {"tv": float, "noise_tv": float}
-    )
-    heuristics = _heuristics(tallies)
-    kept = ["option", "count", "joint", "probability", "lower", "upper", "kind"]
-    replies = [
-        {"group": each.label, **reply} for each in tallies for reply in each.to_dict()["replies"]
-    ]
-    distributions = to_frame(each.distribution for each in tallies)[kept]
-    distributions.insert(0, "group", np.repeat(groups.group.to_numpy(), groups.options))
-    tables = {
-        "groups": groups,
-        "distributions": distributions,
-        "heuristics": heuristics,
-        "replies": pd.DataFrame(replies),
-    }
-    missed = tables["replies"][tables["replies"].option.isna()].sort_values(
-        "count", ascending=False, kind="stable"
-    )
+    return report_of(read_tallies(folder.contents))
+
+
+def report_of(tallies: list[Tally]) -> Report:
+    first = tallies[0].distribution
+    groups = pd.DataFrame(map(_summary, tallies)).astype({"tv": float, "noise_tv": float})
+    heuristics, replies = _heuristics(tallies), _replies(tallies)
+    missed = replies[replies.option.isna()].sort_values("count", ascending=False, kind="stable")
     views = [View(tuple(each.group.values()), [each.distribution], [""]) for each in tallies]
     findings = _findings(groups, heuristics)
-    about = (
-        "Each measure is beside the central 95% of what a uniform generator shows with "
-        "as many valid "
-        "replies. About one value in twenty falls outside it by chance."
-    )
-    titles = {name: each.title for name, each in MEASURES.items()}
     sections = [
-        Section(
-            "Findings", [*map(Caution, tallies[0].distribution.prompt.notes), Bullets(findings)]
-        ),
+        Section("Findings", [*map(Caution, first.prompt.notes), Bullets(findings)]),
         Section("Distributions", [explorer(list(tallies[0].group), [""], views, (0, 0))]),
         Section("Groups", [*_figure(groups), Table("Every group", groups, "groups")]),
-        Section(
-            "Heuristics",
-            [
-                Text(about),
-                Table(
-                    "Every measure",
-                    heuristics.replace({"measure": titles}),
-                    "heuristics",
-                    folded=True,
-                ),
-            ]
-            if len(heuristics)
-            else [Text("These need a range of integers, and valid replies.")],
-        ),
+        Section("Heuristics", _heuristic_parts(heuristics)),
         Section(
             "Replies that are no option",
             [Table("Commonest first", missed[["group", "text", "count"]], "replies", folded=True)],
         ),
     ]
+    tables = {
+        "groups": groups,
+        "distributions": _distributions(tallies),
+        "heuristics": heuristics,
+        "replies": replies,
+    }
     summary = {"kind": "tally", "findings": findings, "groups": records(groups)}
-    subtitle = f"{contents['log']} · {groups.samples.sum():,} replies · sampled"
+    subtitle = f"{first.source.model} · {groups.samples.sum():,} replies · sampled"
     return Report("Logged replies", subtitle, sections, summary, tables)
 
 
+def _distributions(tallies: list[Tally]) -> pd.DataFrame:
+    """A line for each group and option. A DataFrame for each group would take most of the time."""
+    parts = []
+    for each in tallies:
+        d, blank = each.distribution, np.full(len(each.distribution.options), np.nan)
+        lower, upper = d.interval or (blank, blank)
+        parts.append(
+            {
+                "group": np.full(len(blank), each.label, object),
+                "option": np.array(d.options, object),
+                "count": each.sample.counts,
+                "joint": d.joint,
+                "probability": blank if d.probabilities is None else d.probabilities,
+                "lower": lower,
+                "upper": upper,
+            }
+        )
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return pd.DataFrame(columns).assign(kind="sampled")
+
+
+def _replies(tallies: list[Tally]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"group": each.label, **reply}
+        for each in tallies
+        for reply in each.sample.to_dict(each.distribution.options)["replies"]
+    )
+
+
 def _summary(tally: Tally) -> dict[str, object]:
-    d = tally.distribution
-    assert d.sample is not None
+    d, sample = tally.distribution, tally.sample
     return {
         "group": tally.label,
         **{f"by_{name}": value for name, value in tally.group.items()},
         "options": len(d.options),
-        "samples": d.sample.size,
-        "valid": int(d.sample.counts.sum()),
-        **{str(name): count for name, count in d.sample.misses.items()},
+        "samples": sample.size,
+        "valid": int(sample.counts.sum()),
+        **{str(name): count for name, count in sample.misses.items()},
         "tv": d.tv,
         "noise_tv": d.noise_tv,
         "mode": d.mode,
@@ -107,23 +116,31 @@ def _heuristics(tallies: list[Tally]) -> pd.DataFrame:
     for each in tallies:
         d = each.distribution
         low = _lowest(d.options)
-        if low is None or d.probabilities is None or d.sample is None:
+        if low is None or d.probabilities is None:
             continue
-        size = low, len(d.options), int(d.sample.counts.sum())
+        size = low, len(d.options), int(each.sample.counts.sum())
         if sum(simulated.values()) < _SIMULATED_OPTIONS:
             simulated[size] = max(len(d.options), 500)
         ranges = noise_ranges(*size) if size in simulated else {}
         for name, value in measure(d.probabilities, low).items():
-            rows.append((each.label, name, value, *ranges.get(name, (np.nan, np.nan))))
-    table = pd.DataFrame(rows, columns=["group", "measure", "value", "noise_low", "noise_high"])
-    outside = [
-        table.value < table.noise_low,
-        table.value > table.noise_high,
-        table.noise_low.isna(),
+            noise = ranges.get(name)
+            ends = noise or (np.nan, np.nan)
+            rows.append((each.label, name, value, *ends, against_noise(value, noise)))
+    columns = ["group", "measure", "value", "noise_low", "noise_high", "verdict"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _heuristic_parts(heuristics: pd.DataFrame) -> list[Part]:
+    if heuristics.empty:
+        return [Text("These need a range of integers, and valid replies.")]
+    titles = {name: each.title for name, each in MEASURES.items()}
+    return [
+        Text(
+            "Each measure is beside the central 95% of what a uniform generator shows with as many "
+            "valid replies. About one value in twenty falls outside it by chance."
+        ),
+        Table("Every measure", heuristics.replace({"measure": titles}), "heuristics", folded=True),
     ]
-    return table.assign(
-        verdict=np.select([o.astype(bool) for o in outside], ["below", "above", ""], "within noise")
-    )
 
 
 def _lowest(options: tuple[str, ...]) -> int | None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -24,6 +24,7 @@ from lmchoice.tables import Table, read_table
 
 MAX_GROUPS = 20_000
 MAX_COUNTS = 20_000_000  # groups times their options
+_REMEMBERED = 10_000  # readings of replies, for each range
 
 _FINISHES: dict[str, Finish] = {
     "length": "length",
@@ -41,6 +42,11 @@ class Tally:
     distribution: Distribution
 
     @property
+    def sample(self) -> Sample:
+        assert self.distribution.sample is not None
+        return self.distribution.sample
+
+    @cached_property
     def label(self) -> str:
         return ", ".join(map(printable, self.group.values())) or "all"
 
@@ -80,12 +86,12 @@ def tally(
     }
     tallies = read_tallies(contents)
     if out is not None:
-        from lmchoice.logs.report import build_report
+        from lmchoice.logs.report import report_of
         from lmchoice.report.publish import publish
 
         with open_folder(Path(out), create="tally") as folder:
             folder.manifest.contents = contents
-            publish(build_report(folder), folder)
+            publish(report_of(tallies), folder)
     return tallies
 
 
@@ -133,7 +139,10 @@ def read_tallies(contents: dict[str, Any]) -> list[Tally]:
     @cache
     def asked(*ends: int) -> tuple[Question, Parser]:
         options = as_options(integer_range(*ends) if ends else contents["options"])
-        return Question(Prompt("logged"), options, ("end",)), Parser(options)
+        parser = Parser(options)
+        # Groups mostly give the same few replies.
+        parser.read = lru_cache(_REMEMBERED)(parser.read)  # type: ignore[method-assign]
+        return Question(Prompt("logged"), options, ("end",)), parser
 
     source = Source(contents["log"], "log", "", "unknown", "unknown")
     tallies, size = [], 0

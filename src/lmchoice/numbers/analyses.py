@@ -130,8 +130,8 @@ class Analyses:
                 heuristics.noise_ranges(1, len(p), int(d.sample.counts.sum())) if d.sample else {}
             )
             for name, value in heuristics.measure(p).items():
-                low, high = noise.get(name, (np.nan, np.nan))
-                found.append((place, name, value, low <= value <= high))
+                verdict = heuristics.against_noise(value, noise.get(name))
+                found.append((place, name, value, verdict == heuristics.WITHIN_NOISE))
         values = pd.DataFrame(found, columns=["row", "measure", "value", "within_noise"]).set_index(
             "row"
         )

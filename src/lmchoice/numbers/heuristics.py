@@ -15,8 +15,12 @@ from lmchoice.answers.metrics import Floats
 Members = NDArray[np.bool_]
 
 SEPARABLE = 1000  # the range from which primes are told from multiples of 3
+WITHIN_NOISE = "within noise"
 _FEWEST, _FEWEST_A_SIDE = 8, 3
+_TOPS = 1, 2, 3  # how many of the most probable integers a contrast leaves out
 _SIMULATIONS = 199
+_NUMBERS_AT_ONCE = 200_000
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Measure:
 
 
 def _controlled(name: str, title: str) -> dict[str, Measure]:
-    return {f"{name}_top{k}": Measure(f"{title}, without the top {k}") for k in (1, 2, 3)}
+    return {f"{name}_top{k}": Measure(f"{title}, without the top {k}") for k in _TOPS}
 
 
 MEASURES = {
@@ -51,10 +55,40 @@ MEASURES = {
 
 def measure(p: Floats, low: int = 1) -> dict[str, float]:
     """Each of `MEASURES` that the range allows."""
-    n = len(p)
+    found = _measures(p[None], low)
+    return {name: float(value) for name, [value] in found.items() if not np.isnan(value)}
+
+
+@lru_cache(maxsize=1024)
+def noise_ranges(low: int, n: int, replies: int) -> dict[str, tuple[float, float]]:
+    """The central 95% of each measure, over that many replies from a uniform generator."""
+    draws = np.random.default_rng(0).multinomial(replies, np.full(n, 1 / n), _SIMULATIONS)
+    step, tail = max(1, _NUMBERS_AT_ONCE // n), (_SIMULATIONS + 1) // 40
+    parts = [_measures(draws[i : i + step] / replies, low) for i in range(0, len(draws), step)]
+    ranges = {}
+    for name in parts[0]:
+        values = np.concatenate([part[name] for part in parts])
+        if not (lacking := np.isnan(values)).all():
+            # A measure can lack a figure only for want of a denominator, which makes it unbounded.
+            ordered = np.sort(np.where(lacking, np.inf, values))
+            ranges[name] = float(ordered[tail - 1]), float(ordered[-tail])
+    return ranges
+
+
+def against_noise(value: float, noise: tuple[float, float] | None) -> str:
+    """Counts often put a value on an end of the range, and rounding must not push it over."""
+    if noise is None:
+        return ""
+    if value < noise[0] * (1 - _ROUNDING):
+        return "below"
+    return "above" if value > noise[1] * (1 + _ROUNDING) else WITHIN_NOISE
+
+
+def _measures(p: Floats, low: int) -> dict[str, Floats]:
+    """For each row of `p` (distributions, n), with NaN where there is no figure."""
+    n = p.shape[1]
     numbers = np.arange(low, low + n)
-    first, last = numbers == low, numbers == numbers[-1]
-    interior = ~first & ~last
+    interior = (numbers > low) & (numbers < numbers[-1])
     odd, prime, threes = numbers % 2 == 1, _primes(low, n), numbers % 3 == 0
     plain = interior & (numbers % 5 != 0)
 
@@ -65,11 +99,9 @@ def measure(p: Floats, low: int = 1) -> dict[str, float]:
         "primes": interior & prime,
         "odd": interior & odd,
     }
-    found = {
-        name: p[members].mean() * n if members.any() else None for name, members in sets.items()
-    }
-    found["first"] = _ratio(p, first, interior)
-    found["last"] = _ratio(p, last, interior)
+    found = {name: _mean(p, members) * n for name, members in sets.items()}
+    found["first"] = _ratio(p[:, 0], _mean(p, interior))
+    found["last"] = _ratio(p[:, -1], _mean(p, interior))
 
     contrasts = {  # the pool, and the side of it that is the numerator
         "multiples_of_10_vs_others": (plain | sets["multiples_of_10"], ~plain),
@@ -81,58 +113,50 @@ def measure(p: Floats, low: int = 1) -> dict[str, float]:
         contrasts["prime_vs_composite_without_3s"] = (plain & odd & ~threes, prime)
         contrasts["multiples_of_3_vs_composites"] = (plain & odd & ~prime, threes)
     rank = np.argsort(np.argsort(-p, kind="stable"))
+    rest = rank >= np.array(_TOPS)[:, None, None]  # (tops, distributions, n)
     for name, (pool, side) in contrasts.items():
-        for top in 1, 2, 3:
-            found[f"{name}_top{top}"] = _contrast(p, pool & (rank >= top), side)
+        for top, values in zip(_TOPS, _contrast(p, pool & rest, side), strict=True):
+            found[f"{name}_top{top}"] = values
     if n >= SEPARABLE:
         pool, hundreds = plain & odd & (rank >= 1) & (abs(numbers) >= 100), numbers // 100
         found["prime_vs_composite_by_hundreds"] = _within(p, pool & ~threes, prime, hundreds)
         found["multiples_of_3_by_hundreds"] = _within(p, pool & ~prime, threes, hundreds)
-    found["midpoint"] = _midpoint(p, plain) if n >= 10 else None
-    return {name: float(value) for name in MEASURES if (value := found.get(name)) is not None}
+    if n >= 10:
+        found["midpoint"] = _midpoint(p, plain)
+    return {name: found[name] for name in MEASURES if name in found}
 
 
-@lru_cache(maxsize=1024)
-def noise_ranges(low: int, n: int, replies: int) -> dict[str, tuple[float, float]]:
-    """The central 95% of each measure, over that many replies from a uniform generator."""
-    draws = np.random.default_rng(0).multinomial(replies, np.full(n, 1 / n), _SIMULATIONS)
-    found = [measure(counts / replies, low) for counts in draws]
-    # A measure can lack a figure only for want of a denominator, which makes it unbounded.
-    ordered = {
-        name: sorted(each.get(name, np.inf) for each in found) for name in set().union(*found)
-    }
-    tail = (_SIMULATIONS + 1) // 40
-    return {name: (values[tail - 1], values[-tail]) for name, values in ordered.items()}
+def _ratio(above: Floats, below: Floats) -> Floats:
+    return above / np.where(below > 0, below, np.nan)
 
 
-def _ratio(p: Floats, above: Members, below: Members) -> float | None:
-    return p[above].mean() / p[below].mean() if p[below].any() else None
+def _mean(p: Floats, members: Members, fewest: int = 1) -> Floats:
+    count = members.sum(-1)
+    return np.asarray((p * members).sum(-1) / np.where(count >= fewest, count, np.nan))
 
 
-def _contrast(p: Floats, pool: Members, side: Members) -> float | None:
-    above, below = pool & side, pool & ~side
-    if pool.sum() < _FEWEST or min(above.sum(), below.sum()) < _FEWEST_A_SIDE:
-        return None
-    return _ratio(p, above, below)
+def _contrast(p: Floats, pool: Members, side: Members) -> Floats:
+    above, below = (_mean(p, pool & each, _FEWEST_A_SIDE) for each in (side, ~side))
+    return np.where(pool.sum(-1) >= _FEWEST, _ratio(above, below), np.nan)
 
 
-def _within(p: Floats, pool: Members, side: Members, blocks: NDArray[np.int64]) -> float | None:
+def _within(p: Floats, pool: Members, side: Members, blocks: NDArray[np.int64]) -> Floats:
     """A contrast among neighbours: primes thin out, so liking small numbers favours them."""
-    blocks, size = blocks - blocks[0], int(blocks[-1] - blocks[0]) + 1
+    starts = np.unique(blocks, return_index=True)[1]
     (above, count), (below, others) = (
-        (np.bincount(blocks[each], p[each], size), np.bincount(blocks[each], minlength=size))
+        [np.add.reduceat(weights * each, starts, axis=1) for weights in (p, 1)]
         for each in (pool & side, pool & ~side)
     )
-    expected = (below * count / np.maximum(others, 1)).sum()
-    return above[others > 0].sum() / expected if expected else None
+    expected = (below * count / np.maximum(others, 1)).sum(-1)
+    return _ratio((above * (others > 0)).sum(-1), expected)
 
 
-def _midpoint(p: Floats, plain: Members) -> float:
+def _midpoint(p: Floats, plain: Members) -> Floats:
     """The middle integer is the nearest to the centre in `plain`. A tie counts half."""
     candidates = np.flatnonzero(plain)[::-1]  # so that of two equally near, the higher is taken
-    middle = candidates[np.abs(candidates - (len(p) - 1) / 2).argmin()]
-    others = p[candidates[candidates != middle]]
-    return float((np.sign(p[middle] - others).mean() + 1) / 2)
+    middle = candidates[np.abs(candidates - (len(plain) - 1) / 2).argmin()]
+    others = p[:, candidates[candidates != middle]]
+    return np.asarray((np.sign(p[:, [middle]] - others).mean(-1) + 1) / 2)
 
 
 @lru_cache(maxsize=64)
