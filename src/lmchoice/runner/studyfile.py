@@ -51,13 +51,9 @@ class StudyFile:
 
     @classmethod
     def read(cls, path: Path) -> "StudyFile":
-        try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_CHARACTERS + 1)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from error
-        except UnicodeDecodeError as error:
-            raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+        from lmchoice.tables import decode, read_bytes  # loads pandas
+
+        text = decode(read_bytes(path), str(path))
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"{path} is too long; the limit is {MAX_CHARACTERS:,} characters")
         return cls(text, str(path), path.parent)
