@@ -17,11 +17,11 @@ from lmchoice.report.parts import (
     Part,
     Report,
     Section,
-    Table,
     Text,
     records,
+    tabled,
 )
-from lmchoice.report.prose import counted
+from lmchoice.report.prose import counted, versions
 from lmchoice.store.folder import RunFolder
 
 _SUMMARISED = (
@@ -77,11 +77,6 @@ def build_report(folder: RunFolder) -> Report:
     return Report("How these models pick a number", subtitle, sections, summary, tables)
 
 
-def _table(caption: str, frame: pd.DataFrame, file: str, *, folded: bool = False) -> list[Part]:
-    shown = frame.rename(columns=lambda name: name.replace("_", " ").replace("tv", "TV"))
-    return [] if frame.empty else [Table(caption, shown, file, folded)]
-
-
 def _explorer(results: Results) -> Explorer:
     limits, cells = results.study.exclude, results.cells
     warnings = {
@@ -128,13 +123,13 @@ def _tuning(analyses: Analyses, tables: dict[str, pd.DataFrame]) -> list[Part]:
         ),
         *figures.paired_distributions(analyses),
         *figures.tuning(analyses),
-        *_table(
+        *tabled(
             "Change with tuning, over pairs", analyses.tuning.replace({"measure": titles}), "tuning"
         ),
-        *_table("Each pair", pairs[columns.split()], "pairs", folded=True),
+        *tabled("Each pair", pairs[columns.split()], "pairs", folded=True),
         *figures.ranges(analyses),
-        *_table("TV / (1 − 1/N), by range", analyses.ranges, "ranges", folded=True),
-        *_table("Named integers: change in probability", analyses.named, "named"),
+        *tabled("TV / (1 − 1/N), by range", analyses.ranges, "ranges", folded=True),
+        *tabled("Named integers: change in probability", analyses.named, "named"),
     ]
 
 
@@ -150,21 +145,21 @@ def _heuristics(analyses: Analyses) -> list[Part]:
             "midpoint, 0.25 and 0.75), with both quartiles and every wording on that side."
         ),
         *figures.heuristics(analyses),
-        *_table("Every measure", table, "heuristics", folded=True),
-        *_table("Leading modes, and those of earlier sampled studies", analyses.modes, "modes"),
+        *tabled("Every measure", table, "heuristics", folded=True),
+        *tabled("Leading modes, and those of earlier sampled studies", analyses.modes, "modes"),
         Text(
             "Kubovy and Psotka (1976) found that 28.4% of 558 people chose 7 from 0 to 9. Their "
             "account is that people avoid endpoints, midpoints, even numbers and multiples of 3. "
             "Avoiding round numbers is no part of it."
         ),
-        *_table("Against the account of people", analyses.people, "people", folded=True),
+        *tabled("Against the account of people", analyses.people, "people", folded=True),
     ]
 
 
 def _beyond(analyses: Analyses) -> list[Part]:
     parts = [
-        *_table("The first wording in other languages", analyses.languages, "languages"),
-        *_table("Choices that are not numbers", analyses.choices, "choices"),
+        *tabled("The first wording in other languages", analyses.languages, "languages"),
+        *tabled("Choices that are not numbers", analyses.choices, "choices"),
     ]
     about = (
         "Medians at the model prior, over the conditions that are kept. Only the digits "
@@ -183,7 +178,7 @@ def _sampler(analyses: Analyses) -> list[Part]:
             "Each filter is compared with no filter at the same temperature, in the same condition."
         ),
         *figures.sampler(analyses),
-        *_table("TV added, and median support lost", analyses.sampler, "sampler", folded=True),
+        *tabled("TV added, and median support lost", analyses.sampler, "sampler", folded=True),
     ]
 
 
@@ -212,11 +207,11 @@ def _validation(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]
             f"its 95th percentile. A sound run has a {FALSE_ALARMS:.0%} chance that any "
             "row disagrees."
         ),
-        *_table(
+        *tabled(
             "Samples against the exact distribution", tables["validation"][shown], "validation"
         ),
         *figures.validation(results),
-        *_table(
+        *tabled(
             "How the replies begin",
             commonest.assign(reply=commonest.reply.map(repr)),
             "replies",
@@ -237,8 +232,8 @@ def _exclusions(analyses: Analyses) -> list[Part]:
             f"{limits.from_prior:g} is left out of analyses of the model prior. "
             f"{counted(len(ledger), 'row').capitalize()} in all."
         ),
-        *_table("By checkpoint", counts, "exclusions"),
-        *_table("The ledger", ledger.drop(columns=["model", "reason"]), "exclusions", folded=True),
+        *tabled("By checkpoint", counts, "exclusions"),
+        *tabled("The ledger", ledger.drop(columns=["model", "reason"]), "exclusions", folded=True),
     ]
 
 
@@ -248,9 +243,6 @@ def _provenance(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]
         [each.model_dump() for each in study.texts],
         columns=["name", "origin", "chat", "prefill", "base"],
     )
-    versions = ", ".join(
-        f"{name} {number}" for name, number in results.contents["software"].items()
-    )
     notes = dict.fromkeys(
         f"{cell['model']}: {note}" for cell in results.cells for note in cell["notes"]
     )
@@ -259,11 +251,11 @@ def _provenance(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]
         f"{study.stack} order.",
         "Each option counts with and without a leading space, in the tokenizer's own cut.",
         f"System message: {study.system!r}." if study.system else "No system message was added.",
-        f"Software: {versions}.",
+        versions(results.contents["software"]),
         "The design and analyses follow Samar Ansari, arXiv:2610.36178.",
     ]
     return [
-        *_table("Checkpoints", tables["models"], "models"),
+        *tabled("Checkpoints", tables["models"], "models"),
         Bullets([*facts, *notes]),
-        *_table("Prompts", texts, "prompts", folded=True),
+        *tabled("Prompts", texts, "prompts", folded=True),
     ]

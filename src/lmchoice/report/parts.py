@@ -1,6 +1,7 @@
 """What a report is made of. Every string is plain text, and the page escapes it."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,6 +60,14 @@ class Explorer:
 
 
 Part = Text | Caution | Bullets | Table | Figure | Explorer
+
+
+def tabled(
+    caption: str, frame: pd.DataFrame, file: str | None = None, *, folded: bool = False
+) -> list[Part]:
+    """A tidy table with its column names as words, or nothing if it is empty."""
+    shown = frame.rename(columns=lambda name: re.sub(r"\btv\b", "TV", name.replace("_", " ")))
+    return [] if frame.empty else [Table(caption, shown, file, folded)]
 
 
 @dataclass(frozen=True)

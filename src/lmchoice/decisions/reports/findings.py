@@ -9,8 +9,10 @@ from lmchoice.decisions.seu.wording import (
     flagged,
     number,
     series_name,
+    side,
     spanned,
 )
+from lmchoice.report.prose import listed
 
 _MOST_PAIRS = 12
 _MOST_NAMES = 6
@@ -25,7 +27,8 @@ def cautions(results: Entry) -> list[str]:
     found = []
     for note, names in about.items():
         everywhere = len(names) == len(results["conditions"]) > 1
-        found.append(f"{'Every condition' if everywhere else _listed(list(names))}: {note}")
+        subject = "Every condition" if everywhere else listed(list(names), _MOST_NAMES)
+        found.append(f"{subject}: {note}")
     for each in results["hierarchical"]:
         for label, form in each["forms"].items():
             if problems := form["diagnostics"]["problems"]:
@@ -52,14 +55,14 @@ def _direction(interval: Entry, standing: Entry) -> int | None:
 
     None if flags on the fits behind it leave that open.
     """
-    side = int(interval["q05"] > 0) - int(interval["q95"] < 0)
-    return side if not standing["flags"] or side in standing.get("can_show", ()) else None
+    found = side(interval["q05"], interval["q95"])
+    return found if not standing["flags"] or found in standing.get("can_show", ()) else None
 
 
 def _verdict(interval: Entry, standing: Entry, words: tuple[str, str, str]) -> str:
     """`words` are for below zero, undecided and above."""
-    side = _direction(interval, standing)
-    return "no conclusion" if side is None else words[1 + side]
+    found = _direction(interval, standing)
+    return "no conclusion" if found is None else words[1 + found]
 
 
 def _trend(entry: Entry) -> str:
@@ -131,7 +134,8 @@ def _comparison(subject: str, table: Entry) -> str:
     # Below 4, the standard error of a difference is itself unreliable.
     close = [e["model"] for e in rest if -e["difference"] < max(2 * e["difference_se"], 4)]
     if close:
-        return f"{heading}: {best['model']} leads, but is not clearly ahead of {_listed(close)}."
+        rivals = listed(close, _MOST_NAMES)
+        return f"{heading}: {best['model']} leads, but is not clearly ahead of {rivals}."
     return f"{heading}: {best['model']} clearly predicts best."
 
 
@@ -146,19 +150,14 @@ def _survival(variations: Sequence[Entry]) -> Iterator[str]:
         for entry in each["contexts"]:
             mean = entry["aggregate"]
             sides[f"α against ω ({series_name(entry)})"] = _direction(mean["difference"], mean)
-        for subject, side in sides.items():
-            verdicts.setdefault(subject, {})[each["variation"]] = side
+        for subject, found in sides.items():
+            verdicts.setdefault(subject, {})[each["variation"]] = found
     for subject, by_variation in verdicts.items():
         if (first := next(iter(by_variation.values()))) is None:
             continue
-        changed = [label for label, side in by_variation.items() if side not in (first, None)]
-        flagged_in = [label for label, side in by_variation.items() if side is None]
+        changed = [label for label, found in by_variation.items() if found not in (first, None)]
+        flagged_in = [label for label, found in by_variation.items() if found is None]
         text = f"changes with: {'; '.join(changed)}" if changed else "does not change"
         if flagged_in:
             text += f". Flagged fits leave it open with: {'; '.join(flagged_in)}"
         yield f"Under other priors and scales, the conclusion on {subject} {text}."
-
-
-def _listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + f" and {rest} more" * (rest > 0)

@@ -1,6 +1,6 @@
 """The report of `lmchoice fit`. A study takes its `sections`, `tables` and `summary` from here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,10 +9,12 @@ from lmchoice.decisions.reports import plots
 from lmchoice.decisions.reports.findings import cautions, findings
 from lmchoice.decisions.reports.tidy import tables
 from lmchoice.decisions.seu.wording import SYMBOLS, Entry, forms, measured, series_name, spanned
-from lmchoice.report.parts import Bullets, Caution, Part, Report, Section, Table, Text
+from lmchoice.report.parts import Bullets, Caution, Part, Report, Section, Table, Text, tabled
 from lmchoice.store.folder import RunFolder
 
 __all__ = ["build_report", "estimates", "sections", "stored", "summary", "tables"]
+
+Frames = Mapping[str, pd.DataFrame]
 
 _FOR_FIGURES = ("density", "densities", "values")
 _MEANING = (
@@ -27,6 +29,10 @@ _MEANING = (
     "δ is barely identified unless some menus of lotteries lack a dominant option.",
     "Differences between conditions treat their fits as independent. They describe these items, "
     "and do not allow for a new sample of items or prompts.",
+)
+_ELPD = (
+    "elpd is the log-probability of menus that the fit did not see; higher is better. "
+    "A difference below 4, or below twice its standard error, decides nothing."
 )
 _P_VALUES = (
     "Each p-value is the chance that the published model's own choices would score at least as "
@@ -81,70 +87,65 @@ def estimates(results: Entry) -> pd.DataFrame:
 def sections(results: Entry) -> list[Section]:
     """Sections with nothing to show are left out."""
     frames = tables(results)
-
-    def table(
-        name: str, caption: str, drop: Sequence[str] = (), folded: bool = False
-    ) -> list[Part]:
-        return [Table(caption, _shown(frames[name], drop), name, folded)] if name in frames else []
-
     parts: dict[str, Sequence[Part]] = {
         "Findings": _findings(results),
         "What α means": [Bullets(_MEANING)],
-        "Posteriors": [
-            *(plot(results["fits"], name) for name in _named(results) for plot in _PER_PARAMETER),
-            *table(
-                "posteriors",
-                "Summaries. Contraction is the share of the prior's variance in the logarithm that "
-                "the choices remove.",
-                ["temperature", "reading"],
-                folded=True,
-            ),
-            *table(
-                "other_parameters", "Utility steps, position and repeats", ["temperature"], True
-            ),
-        ],
+        "Posteriors": _posteriors(results, frames),
         "Conditions compared": _compared(results),
         "Uncertain against risky": _contexts(results),
-        "Hierarchical model": _prefaced(
-            "Effects are on the logarithm, for one unit of the predictor. σ is the spread of "
-            "conditions around the trend. A Bayes factor above 1 favours an effect over none, and "
-            "is capped at 100.",
-            table("hierarchical_effects", "Effects")
-            + table("hierarchical_levels", "Each condition, pooled", folded=True),
-        ),
-        "Model comparison": _prefaced(
-            "elpd is the log-probability of menus that the fit did not see; higher is better. "
-            "A difference below 4, or below twice its standard error, decides nothing.",
-            table("model_comparison", "Held-out menus"),
-        ),
-        "Priors and scale": _sensitivity(results)
-        + table("sensitivity", "Each fit under each variation", folded=True),
+        "Hierarchical model": _hierarchy(frames),
+        "Model comparison": _prefaced(_ELPD, _table(frames, "model_comparison", "Held-out menus")),
+        "Priors and scale": [
+            *_sensitivity(results),
+            *_table(frames, "sensitivity", "Each fit under each variation", folded=True),
+        ],
         "Predictive checks": [
             Text(_P_VALUES),
             plots.predictive(results["fits"]),
-            *table("predictive_checks", "Predictive p-values"),
+            *_table(frames, "predictive_checks", "Predictive p-values"),
         ],
         "Prior calibration": [
             *map(plots.calibration, results["calibration"]),
-            *table("prior_calibration", "Rates on the first condition's menus", folded=True),
-        ],
-        "Sampling": [
-            Table("The data", _data(results)),
-            *table(
-                "diagnostics",
-                "Diagnostics: the worst R-hat and effective sizes among the sensitivities",
-                ["temperature", "draws_file", "saturated"],
+            *_table(
+                frames, "prior_calibration", "Rates on the first condition's menus", folded=True
             ),
         ],
+        "Sampling": _sampling(results, frames),
     }
     return [Section(title, each) for title, each in parts.items() if each]
 
 
-_PER_PARAMETER = plots.forest, plots.densities
+def _table(
+    frames: Frames, name: str, caption: str, drop: Sequence[str] = (), *, folded: bool = False
+) -> list[Part]:
+    if name not in frames:
+        return []
+    return tabled(caption, _shown(frames[name], drop), name, folded=folded)
 
 
-def _named(results: Entry) -> list[str]:
-    return [name for name in SYMBOLS if any(name in fit["parameters"] for fit in results["fits"])]
+def _posteriors(results: Entry, frames: Frames) -> list[Part]:
+    fits = results["fits"]
+    names = [name for name in SYMBOLS if any(name in fit["parameters"] for fit in fits)]
+    caption = (
+        "Summaries. Contraction is the share of the prior's variance in the logarithm that the "
+        "choices remove."
+    )
+    others = "Utility steps, position and repeats"
+    return [
+        *(plot(fits, name) for name in names for plot in (plots.forest, plots.densities)),
+        *_table(frames, "posteriors", caption, ["temperature", "reading"], folded=True),
+        *_table(frames, "other_parameters", others, ["temperature"], folded=True),
+    ]
+
+
+def _hierarchy(frames: Frames) -> list[Part]:
+    return _prefaced(
+        "Effects are on the logarithm, for one unit of the predictor. σ is the spread of "
+        "conditions around the trend. A Bayes factor above 1 favours an effect over none, and "
+        "is capped at 100.",
+        _table(frames, "hierarchical_effects", "Effects")
+        + _table(frames, "hierarchical_levels", "Each condition, pooled", folded=True),
+    )
 
 
 def _prefaced(text: str, parts: list[Part]) -> list[Part]:
@@ -158,7 +159,7 @@ def _shown(frame: pd.DataFrame, drop: Sequence[str]) -> pd.DataFrame:
     sizes = {
         name: frame[name].round().astype(int) for name in ("ess_bulk", "ess_tail") if name in frame
     }
-    return frame.assign(**sizes).rename(columns=lambda name: name.replace("_", " "))
+    return frame.assign(**sizes)
 
 
 def _findings(results: Entry) -> list[Part]:
@@ -270,10 +271,14 @@ def _sensitivity(results: Entry) -> list[Part]:
     return [Table("The conclusions under other priors, and other scales of the features", frame)]
 
 
-def _data(results: Entry) -> pd.DataFrame:
-    rows = [
+def _sampling(results: Entry, frames: Frames) -> list[Part]:
+    data = pd.DataFrame(
         {"condition": each["name"], "temperature": each["temperature"], "context": context, **found}
         for each in results["conditions"]
         for context, found in each["contexts"].items()
+    ).astype({"features": "Int64", "choices": "Int64"})
+    caption = "Diagnostics: the worst R-hat and effective sizes among the sensitivities"
+    return [
+        *tabled("The data", _shown(data, [])),
+        *_table(frames, "diagnostics", caption, ["temperature", "draws_file", "saturated"]),
     ]
-    return _shown(pd.DataFrame(rows).astype({"features": "Int64", "choices": "Int64"}), [])

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from lmchoice.decisions.seu.wording import Entry, forms
+from lmchoice.decisions.seu.wording import NOT_CONVERGED, Entry, forms
 
 Rows = Iterator[dict[str, Any]]
 
@@ -52,7 +52,7 @@ def _forms(results: Entry) -> Iterator[tuple[dict[str, Any], Entry]]:
 
 
 def _unconverged(form: Entry) -> dict[str, list[str]]:
-    return {"flags": [] if form["converged"] else ["not converged"]}
+    return {"flags": [] if form["converged"] else [NOT_CONVERGED]}
 
 
 def _posteriors(results: Entry) -> Rows:

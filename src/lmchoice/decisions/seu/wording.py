@@ -33,6 +33,11 @@ def measured(entry: Entry) -> str:
     return spanned(entry, rest)
 
 
+def side(low: float, high: float, of: float = 0) -> int:
+    """1 or -1 if an interval lies wholly above or below `of`, and 0 if it does not."""
+    return int(low > of) - int(high < of)
+
+
 def flagged(text: str, flags: Sequence[str]) -> str:
     return f"{text} ({', '.join(flags)})" if flags else text
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from lmchoice.decisions.seu.wording import side
 from lmchoice.report.prose import counted, listed
 
 _MOST_CHANGES = 8
@@ -49,11 +50,8 @@ def _position(who: str, row: pd.Series) -> str:
 
 def _dominance(who: str, row: pd.Series) -> Iterator[str]:
     if pd.notna(row.dominated):
-        verdict = (
-            "better than" if row.dominated_high < row.dominated_chance
-            else "worse than" if row.dominated_low > row.dominated_chance
-            else "not clearly different from"
-        )  # fmt: skip
+        words = "better than", "not clearly different from", "worse than"
+        verdict = words[1 + side(row.dominated_low, row.dominated_high, row.dominated_chance)]
         yield (
             f"Where a lottery is dominated, {who} chooses one {row.dominated:.0%} of the time "
             f"[{row.dominated_low:.0%}, {row.dominated_high:.0%}], {verdict} chance "
@@ -86,13 +84,8 @@ def _changes(tables: Tables) -> Iterator[str]:
         return
     table = tables["changes"].dropna(subset="more_dominated_low")
     for _, row in table[table.changed != "form"].head(_MOST_CHANGES).iterrows():
-        verdict = (
-            "worse"
-            if row.more_dominated_low > 0
-            else "better"
-            if row.more_dominated_high < 0
-            else "not clearly different"
-        )
+        words = "better", "not clearly different", "worse"
+        verdict = words[1 + side(row.more_dominated_low, row.more_dominated_high)]
         yield (
             f"With the {row.changed} {row.after} in place of {row.before} ({row.condition}), "
             "decisions are "

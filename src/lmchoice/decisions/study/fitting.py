@@ -19,13 +19,8 @@ from lmchoice.runner.runner import Runner
 def plan(questions: Questions) -> Plan:
     study, contexts = questions.study, set(questions.shown)
     alone = "m_02" if questions.stimuli.consequences == 4 else "m_01"
-    fitting = (
-        (alone, "m_11", "m_21", "m_31")
-        if len(contexts) == 2
-        else ("m_21",)
-        if "risky" in contexts
-        else (alone,)
-    )
+    only = "m_21" if "risky" in contexts else alone
+    fitting = (alone, "m_11", "m_21", "m_31") if len(contexts) == 2 else (only,)
     sampler = Sampler(**study.sampler.model_dump(), seed=study.seed)
     names = study.choice_models or fitting
     return Plan(names, study.priors, sampler, compare=study.compare, sensitivity=study.sensitivity)

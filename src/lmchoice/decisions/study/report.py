@@ -1,5 +1,6 @@
 """A decision study's report: what needs no model first, and then the fits."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ from lmchoice.report.parts import (
     Table,
     Text,
     records,
+    tabled,
 )
-from lmchoice.report.prose import counted, listed
+from lmchoice.report.prose import counted, listed, versions
 from lmchoice.store.folder import RunFolder
 
 _SUMMARISED = (
@@ -103,16 +105,13 @@ def _cautions(data: dict[str, Any], tables: Tables) -> list[str]:
 def _table(
     tables: Tables, name: str, caption: str, columns: str = "", *, folded: bool = False
 ) -> list[Part]:
-    if name not in tables or tables[name].empty:
+    """Without empty columns, or those that `condition` repeats."""
+    if name not in tables:
         return []
     frame = tables[name][columns.split()] if columns else tables[name]
-    frame = frame.drop(
-        columns=["model", "prompt", "temperature"] if "role" in frame else [], errors="ignore"
-    )
-    frame = frame.dropna(axis="columns", how="all").rename(
-        columns=lambda each: each.replace("_", " ")
-    )
-    return [Table(caption, frame, name, folded)]
+    if "role" in frame:
+        frame = frame.drop(columns=["model", "prompt", "temperature"], errors="ignore")
+    return tabled(caption, frame.dropna(axis="columns", how="all"), name, folded=folded)
 
 
 def _model_free(tables: Tables) -> list[Part]:
@@ -176,46 +175,34 @@ def _temperature(tables: Tables) -> list[Part]:
             Text("No sensitivity is measured at any temperature, so there is no curve to draw.")
         ]
 
-    def draw(canvas: Canvas) -> None:
-        names = list(measured.parameter.unique())
-        for axes, name in zip(canvas.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-            for number, (series, rows) in enumerate(
-                measured[measured.parameter == name].groupby("series")
-            ):
-                colour, bound = COLOURS[number % len(COLOURS)], rows.reading == LOWER_BOUND
-                point = rows[~bound]
-                axes.vlines(point.temperature, point.q05, point.q95, color=colour)
-                axes.plot(
-                    point.temperature,
-                    point["median"],
-                    "o",
-                    color=colour,
-                    label=str(series) or "measured",
-                )
-                axes.plot(rows.temperature[bound], rows.q05[bound], "^", color=colour)
-                warm = rows.dropna(subset="sampling_alone")
-                if len(warm):
-                    t = np.linspace(warm.temperature.min() * 0.8, warm.temperature.max(), 50)
-                    scale = (warm.sampling_alone * warm.temperature).iloc[0]
-                    axes.plot(
-                        t,
-                        scale / t,
-                        "--",
-                        color=colour if series else GREY,
-                        label="" if number else "1/T",
-                    )
-            axes.set(xlabel="temperature", title=SYMBOLS[name], ylim=(0, None))
-        canvas.axes[0].legend()
-
     caption = (
         "Robust medians and 90% intervals, beside the 1/T curve that sampling the answer "
         "alone would "
         "give, drawn through the temperature nearest 1. A triangle is a lower bound."
     )
     return [
-        Figure("temperature", caption, draw),
+        Figure("temperature", caption, partial(_draw_curves, measured)),
         *_table(tables, "temperature_curve", "The curve", folded=True),
     ]
+
+
+def _draw_curves(measured: pd.DataFrame, canvas: Canvas) -> None:
+    names = list(measured.parameter.unique())
+    for axes, name in zip(canvas.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        by_series = measured[measured.parameter == name].groupby("series")
+        for number, (series, rows) in enumerate(by_series):
+            colour, bound = COLOURS[number % len(COLOURS)], rows.reading == LOWER_BOUND
+            point, label = rows[~bound], str(series) or "measured"
+            axes.vlines(point.temperature, point.q05, point.q95, color=colour)
+            axes.plot(point.temperature, point["median"], "o", color=colour, label=label)
+            axes.plot(rows.temperature[bound], rows.q05[bound], "^", color=colour)
+            if len(warm := rows.dropna(subset="sampling_alone")):
+                t = np.linspace(warm.temperature.min() * 0.8, warm.temperature.max(), 50)
+                scale = (warm.sampling_alone * warm.temperature).iloc[0]
+                ink = colour if series else GREY
+                axes.plot(t, scale / t, "--", color=ink, label="" if number else "1/T")
+        axes.set(xlabel="temperature", title=SYMBOLS[name], ylim=(0, None))
+    canvas.axes[0].legend()
 
 
 def _explanations(tables: Tables) -> list[Part]:
@@ -255,10 +242,8 @@ def _provenance(data: dict[str, Any], everything: list[Answers], tables: Tables)
     study = data["study"]
     facts = [f"{study['menus']} menus in each context, from the seed {study['seed']}."]
     if "risky" in data["shown"]:
-        beats, menus = (
-            dominance(np.array(data["lotteries"])),
-            {tuple(sorted(each)) for each in data["shown"]["risky"]},
-        )
+        beats = dominance(np.array(data["lotteries"]))
+        menus = {tuple(sorted(each)) for each in data["shown"]["risky"]}
         facts.append(
             f"{sum(not has_dominant(each, beats) for each in menus)} risky menus lack a "
             "dominant lottery."
@@ -272,11 +257,7 @@ def _provenance(data: dict[str, Any], everything: list[Answers], tables: Tables)
             f"{study['embedding']['name']} keep {data['variance_kept']:.0%} of their variance."
         )
     facts += dict.fromkeys(note for each in everything for note in each.entry["notes"])
-    facts.append(
-        "Software: "
-        + ", ".join(f"{name} {number}" for name, number in data["software"].items())
-        + "."
-    )
+    facts.append(versions(data["software"]))
     facts.append("The design and models follow Jeff Helzner's SEU Sensitivity Project.")
     examples = pd.DataFrame(
         {key: each.entry[key] for key in ("model", "prompt", "form", "example")}

@@ -48,9 +48,8 @@ class Texts(Settings):
 class Task(Texts):
     items: File | None = None
     lotteries: File | None = None
-    consequences: Annotated[int, Field(ge=2, le=MAX_CONSEQUENCES)] | None = (
-        None  # without lotteries
-    )
+    # Lotteries settle this, where there are any.
+    consequences: Annotated[int, Field(ge=2, le=MAX_CONSEQUENCES)] | None = None
 
 
 class Variant(Texts):

@@ -165,20 +165,15 @@ def _beliefs(analysis: Entry | None) -> pd.DataFrame:
             {flag for each in fit["robust"]["parameters"].values() for flag in each["flags"]}
         )
         for context, values in fit["robust"]["values"].items():
-            gaps = dict(
-                zip(
-                    ("gap_q25", "gap_median", "gap_q75"),
-                    np.quantile(values["gap"], [0.25, 0.5, 0.75]),
-                    strict=True,
-                )
-            )
-            entropy = {"entropy": np.mean(values["entropy"])}
+            low, median, high = np.quantile(values["gap"], [0.25, 0.5, 0.75])
             rows.append(
                 {
                     "condition": fit["condition"],
                     "context": context,
-                    **entropy,
-                    **gaps,
+                    "entropy": np.mean(values["entropy"]),
+                    "gap_q25": low,
+                    "gap_median": median,
+                    "gap_q75": high,
                     "flags": "; ".join(flags),
                 }
             )
