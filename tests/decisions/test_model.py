@@ -142,3 +142,17 @@ def test_a_simulated_chooser_has_what_was_planted(name):
     copied = simulator.respond(z, rng, copy=1).risky
     picks = copied.shown[copied.responses > 0].reshape(-1, 3)
     assert (picks == picks[:, :1]).all()
+
+
+def test_the_density_does_not_depend_on_where_arrays_lie():
+    """One changed last digit sends a chain elsewhere, and a seed then no longer fixes the draws."""
+    data = Problem(PRESETS["m_21"], [replace(plain.condition(menus=2), uncertain=None)]).merged
+    for z in np.random.default_rng(0).normal(size=(60, 16)):
+        results = []
+        for length in range(16, 48):
+            blocks = sorted((np.empty(length) for _ in range(60)), key=lambda a: a.ctypes.data)
+            while len(blocks) > 1:
+                blocks.pop()  # at some length, the gradient takes its place, just after z
+                blocks[-1][-16:] = z
+                results.append(log_density(blocks[-1][-16:], data))
+        assert len({value for value, _ in results}) == 1

@@ -36,6 +36,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _compiled(function: _Function) -> _Function:
+    """Sums may be reordered, so a loop that sums must not also copy from one array to another.
+
+    Such a loop is vectorised or not by how near the arrays happen to lie. The last digit of its sum
+    then varies from call to call, and a seed no longer fixes the draws.
+    """
     options = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy"}
     return cast(_Function, numba.njit(cache=True, **options)(function))
 
@@ -97,6 +102,7 @@ def log_density(z: Floats, data: Data) -> tuple[float, Floats]:
     total, gradient = 0.0, np.empty(len(z))
     for i in range(len(z)):
         total -= z[i] ** 2 / 2
+    for i in range(len(z)):  # apart from the sum: see `_compiled`
         gradient[i] = -z[i]
     for factor in factors:
         total += factor
