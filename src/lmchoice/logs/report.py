@@ -161,28 +161,24 @@ def _findings(groups: pd.DataFrame, heuristics: pd.DataFrame) -> list[str]:
     )
     sentences = [
         f"Of {groups.samples.sum():,} replies in {counted(len(groups), 'group')}, "
-        f"{groups.valid.sum():,} "
-        f"are one of the options. The rest: {missed}."
+        f"{groups.valid.sum():,} are one of the options. The rest: {missed}."
     ]
     if silent := int((groups.valid == 0).sum()):
         sentences.append(f"No reply is valid in {counted(silent, 'group')}.")
     if silent < len(groups):
         top = groups.iloc[int((groups.tv - groups.noise_tv).argmax())]
         sentences += [
-            f"The median TV from uniform is {groups.tv.median():.2f}, where sampling noise "
-            "alone would "
-            f"give {groups.noise_tv.median():.2f}.",
-            f"Furthest beyond noise is {top.group}: TV {top.tv:.2f} against "
-            f"{top.noise_tv:.2f}, with "
-            f"{percent(top.p_mode)} on {printable(top['mode'])}.",
+            f"The median TV from uniform is {groups.tv.median():.2f}, where sampling noise alone "
+            f"would give {groups.noise_tv.median():.2f}.",
+            f"Furthest beyond noise is {top.group}: TV {top.tv:.2f} against {top.noise_tv:.2f}, "
+            f"with {percent(top.p_mode)} on {printable(top['mode'])}.",
         ]
     for name, subject in _HEADLINE.items():
         verdicts = heuristics.verdict[(heuristics.measure == name) & (heuristics.verdict != "")]
         if len(verdicts):
             sentences.append(
                 f"Beyond what noise explains, {subject} are chosen too seldom in "
-                f"{(verdicts == 'below').sum()} "
-                f"and too often in {(verdicts == 'above').sum()} of "
+                f"{(verdicts == 'below').sum()} and too often in {(verdicts == 'above').sum()} of "
                 f"{counted(len(verdicts), 'group')}."
             )
     return sentences

@@ -73,10 +73,9 @@ def inexact(analyses: Analyses) -> str | None:
         return None
     noise = rough.noise_tv.dropna()
     inflation = (
-        f" Sampling noise alone would give these a TV of {noise.min():.2f} to "
-        f"{noise.max():.2f}, and "
-        "can make or hide a heuristic: see noise_tv in tables/rows.csv before comparing "
-        "with exact rows."
+        f" Sampling noise alone would give these a TV of {noise.min():.2f} to {noise.max():.2f}, "
+        "and can make or hide a heuristic: see noise_tv in tables/rows.csv before comparing with "
+        "exact rows."
     )
     return (
         f"{len(rough):,} of {len(rows):,} rows come from replies, and are not exact: those of "
@@ -167,9 +166,8 @@ def _named(analyses: Analyses, integer: int) -> str | None:
         return None
     row = table.iloc[0]
     levels = (
-        f"P({integer}) at N = {row.n:.0f} is {row.base_over_uniform:.2f} times uniform "
-        "before tuning "
-        f"and {row.tuned_over_uniform:.2f} after (change in probability: "
+        f"P({integer}) at N = {row.n:.0f} is {row.base_over_uniform:.2f} times uniform before "
+        f"tuning and {row.tuned_over_uniform:.2f} after (change in probability: "
         f"{_wordings(row, '+.3f', 0)})."
     )
     if row["count"] == 1:
@@ -211,8 +209,7 @@ def _people(analyses: Analyses) -> str | None:
     ]
     return (
         "Against Kubovy and Psotka's account of people, tuned checkpoints at N = "
-        f"{table.n.iloc[0]} "
-        f"{'; they '.join(clauses)}."
+        f"{table.n.iloc[0]} {'; they '.join(clauses)}."
     )
 
 

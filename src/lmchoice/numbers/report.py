@@ -70,8 +70,7 @@ def build_report(folder: RunFolder) -> Report:
         **{name: records(tables[name]) for name in _SUMMARISED},
     }
     subtitle = (
-        f"{counted(len(tables['models']), 'checkpoint')} · {len(results.rows):,} "
-        "distributions · "
+        f"{counted(len(tables['models']), 'checkpoint')} · {len(results.rows):,} distributions · "
         f"{counted(len(results.decodings), 'decoding setting')}"
     ).capitalize()
     return Report("How these models pick a number", subtitle, sections, summary, tables)
@@ -115,11 +114,10 @@ def _tuning(analyses: Analyses, tables: dict[str, pd.DataFrame]) -> list[Part]:
     columns = "line n tv_base tv_tuned tv_change entropy_deficit_change mode_base mode_tuned"
     return [
         Text(
-            "A base checkpoint is compared with its twin's prefill condition, so that "
-            "both have the "
-            "answer's position forced. Figures are for the model prior (temperature 1, no filter) "
-            f"under the wording “{analyses.results.primary}”. “Wording low” and “wording high” are "
-            "the least and greatest value that the same median takes over all wordings."
+            "A base checkpoint is compared with its twin's prefill condition, so that both have "
+            "the answer's position forced. Figures are for the model prior (temperature 1, no "
+            f"filter) under the wording “{analyses.results.primary}”. “Wording low” and “wording "
+            "high” are the least and greatest value that the same median takes over all wordings."
         ),
         *figures.paired_distributions(analyses),
         *figures.tuning(analyses),
@@ -139,10 +137,10 @@ def _heuristics(analyses: Analyses) -> list[Part]:
     return [
         Text(
             "“Tuned” pools the chat and prefill conditions. Contrasts leave out the endpoints, "
-            "round numbers (unless those are the subject) and the most probable integers, so "
-            "that one favourite cannot make an "
-            "effect. A leaning is clear when the median ratio is below 0.8 or above 1.25 (for the "
-            "midpoint, 0.25 and 0.75), with both quartiles and every wording on that side."
+            "round numbers (unless those are the subject) and the most probable integers, so that "
+            "one favourite cannot make an effect. A leaning is clear when the median ratio is "
+            "below 0.8 or above 1.25 (for the midpoint, 0.25 and 0.75), with both quartiles and "
+            "every wording on that side."
         ),
         *figures.heuristics(analyses),
         *tabled("Every measure", table, "heuristics", folded=True),
@@ -162,9 +160,8 @@ def _beyond(analyses: Analyses) -> list[Part]:
         *tabled("Choices that are not numbers", analyses.choices, "choices"),
     ]
     about = (
-        "Medians at the model prior, over the conditions that are kept. Only the digits "
-        "0 to 9 count "
-        "as a number in any language. Each choice has one wording and one order of options."
+        "Medians at the model prior, over the conditions that are kept. Only the digits 0 to 9 "
+        "count as a number in any language. Each choice has one wording and one order of options."
     )
     return [
         Text(about if parts else "This study has no translations and no other choices."),
@@ -200,12 +197,10 @@ def _validation(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]
     commonest = tables["replies"].groupby(["model", "condition"], sort=False).head(8)
     return [
         Text(
-            f"{first.samples:,} real generations each, for 1 to {first.n} at "
-            f"{first.decoding}, counted by the exact result's own rule, and tested against it "
-            "by likelihood ratio. “Noise TV” is the median distance that sampling alone "
-            "gives, beside "
-            f"its 95th percentile. A sound run has a {FALSE_ALARMS:.0%} chance that any "
-            "row disagrees."
+            f"{first.samples:,} real generations each, for 1 to {first.n} at {first.decoding}, "
+            "counted by the exact result's own rule, and tested against it by likelihood ratio. "
+            "“Noise TV” is the median distance that sampling alone gives, beside its 95th "
+            f"percentile. A sound run has a {FALSE_ALARMS:.0%} chance that any row disagrees."
         ),
         *tabled(
             "Samples against the exact distribution", tables["validation"][shown], "validation"
@@ -227,9 +222,8 @@ def _exclusions(analyses: Analyses) -> list[Part]:
     )
     return [
         Text(
-            f"A row with valid mass below {limits.everywhere:g} is left out everywhere, "
-            "and one below "
-            f"{limits.from_prior:g} is left out of analyses of the model prior. "
+            f"A row with valid mass below {limits.everywhere:g} is left out everywhere, and one "
+            f"below {limits.from_prior:g} is left out of analyses of the model prior. "
             f"{counted(len(ledger), 'row').capitalize()} in all."
         ),
         *tabled("By checkpoint", counts, "exclusions"),

@@ -28,9 +28,8 @@ def model_free(tables: Tables) -> list[str]:
 def _position(who: str, row: pd.Series) -> str:
     where = f"In {row.context} menus at T={row.temperature:g}, {who}"
     first = (
-        f"Its favourite is position {row.favourite_position:.0f}, with "
-        f"{row.favourite_share:.0%} of "
-        f"its choices; position 1 has {row.first_position:.0%}, where chance gives "
+        f"Its favourite is position {row.favourite_position:.0f}, with {row.favourite_share:.0%} "
+        f"of its choices; position 1 has {row.first_position:.0%}, where chance gives "
         f"{row.chance:.0%}."
     )
     if pd.isna(row.agree_other_order):
@@ -43,8 +42,8 @@ def _position(who: str, row: pd.Series) -> str:
         verdict = "shows no clear lead of content over position"
     return (
         f"{where} {verdict}: when a menu is reordered, it keeps its position "
-        f"{row.same_position:.0%} "
-        f"of the time and its alternative {row.agree_other_order:.0%}. {first}"
+        f"{row.same_position:.0%} of the time and its alternative {row.agree_other_order:.0%}. "
+        f"{first}"
     )
 
 
@@ -88,8 +87,7 @@ def _changes(tables: Tables) -> Iterator[str]:
         verdict = words[1 + side(row.more_dominated_low, row.more_dominated_high)]
         yield (
             f"With the {row.changed} {row.after} in place of {row.before} ({row.condition}), "
-            "decisions are "
-            f"{verdict}: dominated choices change by {row.more_dominated:+.1%} "
+            f"decisions are {verdict}: dominated choices change by {row.more_dominated:+.1%} "
             f"[{row.more_dominated_low:+.1%}, {row.more_dominated_high:+.1%}]."
         )
 
@@ -101,9 +99,8 @@ def explanations(tables: Tables) -> list[str]:
         clear = tables["formats"].query("flags == ''")
         sentences.append(
             "Format: ω is clearly higher with words than with numbers in "
-            f"{(clear.ratio_q95 < 1).sum()} of "
-            f"{counted(len(clear), 'condition')}, and clearly lower in "
-            f"{(clear.ratio_q05 > 1).sum()}."
+            f"{(clear.ratio_q95 < 1).sum()} of {counted(len(clear), 'condition')}, and clearly "
+            f"lower in {(clear.ratio_q05 > 1).sum()}."
             if len(clear)
             else "Format: no conclusion, as ω is not measured under both numbers and words."
         )
@@ -121,8 +118,7 @@ def explanations(tables: Tables) -> list[str]:
         sentences += [
             f"Sharpening: fitted beliefs are {sharper} the stated probabilities (entropy "
             f"{entropy.uncertain:.2f} against {entropy.risky:.2f} nats).",
-            f"Utility gaps: the best two options lie a median {gap.risky:.3f} apart in "
-            "risky menus and "
-            f"{gap.uncertain:.3f} in uncertain ones, so the risky distinctions are {finer}.",
+            f"Utility gaps: the best two options lie a median {gap.risky:.3f} apart in risky menus "
+            f"and {gap.uncertain:.3f} in uncertain ones, so the risky distinctions are {finer}.",
         ]
     return sentences

@@ -122,13 +122,10 @@ def _model_free(tables: Tables) -> list[Part]:
     return [
         Text(
             "Agreement is the chance that two separate choices from one menu are the same "
-            "alternative. "
-            "“Same position” is the chance that they are in the same place though the "
-            "order differs. "
-            "“Dominated” is the rate of choosing a lottery that another on the menu beats for any "
-            "utility. The role “words” has probabilities in words, and “frozen” has the "
-            "assessments "
-            "of the lowest temperature. Intervals are 90%, over menus."
+            "alternative. “Same position” is the chance that they are in the same place though the "
+            "order differs. “Dominated” is the rate of choosing a lottery that another on the menu "
+            "beats for any utility. The role “words” has probabilities in words, and “frozen” has "
+            "the assessments of the lowest temperature. Intervals are 90%, over menus."
         ),
         *_table(tables, "consistency", "Without a model", columns),
         *_table(tables, "changes", "Change in dominated choices, paired by menu"),
@@ -154,9 +151,8 @@ def _inconsistency(tables: Tables) -> list[Part]:
     return [
         Text(
             "First only the answer token is drawn again. Then the order changes too. Then one "
-            "presentation has the lowest temperature's assessments, and the other its "
-            "own. Each part "
-            "is what that step adds, and noise can make it slightly negative."
+            "presentation has the lowest temperature's assessments, and the other its own. Each "
+            "part is what that step adds, and noise can make it slightly negative."
         ),
         Figure(
             "inconsistency", "Where disagreement comes from.", draw, (7, 1.2 + 0.22 * len(shown))
@@ -176,9 +172,8 @@ def _temperature(tables: Tables) -> list[Part]:
         ]
 
     caption = (
-        "Robust medians and 90% intervals, beside the 1/T curve that sampling the answer "
-        "alone would "
-        "give, drawn through the temperature nearest 1. A triangle is a lower bound."
+        "Robust medians and 90% intervals, beside the 1/T curve that sampling the answer alone "
+        "would give, drawn through the temperature nearest 1. A triangle is a lower bound."
     )
     return [
         Figure("temperature", caption, partial(_draw_curves, measured)),
@@ -222,11 +217,9 @@ def _missing(data: dict[str, Any], tables: Tables) -> list[Part]:
     limits = data["study"]["exclude"]
     return [
         Text(
-            f"A presentation with valid mass below {limits['everywhere']:g} is missing, "
-            "as is a reply "
-            f"that names no option. A cell whose mean is below {limits['from_fits']:g} is "
-            "not fitted. "
-            "Nothing missing is ever given a default."
+            f"A presentation with valid mass below {limits['everywhere']:g} is missing, as is a "
+            f"reply that names no option. A cell whose mean is below {limits['from_fits']:g} is "
+            "not fitted. Nothing missing is ever given a default."
         ),
         *_table(
             tables,
@@ -251,9 +244,8 @@ def _provenance(data: dict[str, Any], everything: list[Answers], tables: Tables)
     if data["variance_kept"]:
         cut = sum(each["finish"] == "length" for each in data["assessments"])
         facts.append(
-            f"Assessments are {study['assessments']}; {cut} of {len(data['assessments'])} "
-            "were cut at "
-            f"{study['assessment_tokens']} tokens. {data['dimensions']} components of "
+            f"Assessments are {study['assessments']}; {cut} of {len(data['assessments'])} were cut "
+            f"at {study['assessment_tokens']} tokens. {data['dimensions']} components of "
             f"{study['embedding']['name']} keep {data['variance_kept']:.0%} of their variance."
         )
     facts += dict.fromkeys(note for each in everything for note in each.entry["notes"])
