@@ -86,6 +86,20 @@ def test_held_out_menus_match_quadrature(two_outcomes):
     assert leaky > expected.sum() + 0.6
 
 
+def test_an_only_menu_is_held_out_and_predicted_from_the_prior():
+    wins = np.array([0.5, 0.6])
+    choices = Choices.of(np.c_[1 - wins, wins], [[0, 1], [1, 0]], [[3, 30], [30, 3]])
+    (table,) = analysed([Condition("a", risky=choices)], compare=True, sampler=Sampler(draws=4000))[
+        "comparison"
+    ]
+    grid = np.linspace(-1, 7, 801)
+    logs = np.array([plain_totals(choices, np.exp(level) * wins)[0] for level in grid])
+    expected = logsumexp(logs, b=softmax(stats.norm.logpdf(grid, 3, 0.75)))
+    (found,) = [row for row in table["models"] if row["model"] == "m_21 published"]
+    assert table["refitted_menus"] == 1
+    assert found["elpd"] == pytest.approx(expected, abs=0.15)
+
+
 def test_comparison_finds_separate_sensitivities():
     results = analysed([plain.condition(0, 60, 4)], "m_01", "m_11", "m_21", compare=True, folds=2)
     both, uncertain = results["comparison"]

@@ -21,7 +21,17 @@ from lmchoice.decisions.data import (
     Integers,
     group_rows,
 )
-from lmchoice.decisions.seu.model import DISPLAY, OTHER, POSITION, SAME, SLOT, WEIGHT, Blocks, Data
+from lmchoice.decisions.seu.model import (
+    DISPLAY,
+    MEMBERS,
+    OTHER,
+    POSITION,
+    SAME,
+    SLOT,
+    WEIGHT,
+    Blocks,
+    Data,
+)
 from lmchoice.decisions.seu.presets import ChoiceModel
 
 _EXACT_RUN = 32
@@ -106,8 +116,8 @@ class Problem:
             _contrasts(size),
             prior,
             spread,
-            np.array(displays, np.int64),
-            np.array(factors, np.float64),
+            np.array(displays, np.int64).reshape(-1, MEMBERS + self._width),
+            np.array(factors, np.float64).reshape(-1, WEIGHT + 1),  # a refit may have no menu left
         )
         return Data(*map(np.ascontiguousarray, arrays))
 
