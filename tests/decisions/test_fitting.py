@@ -169,6 +169,7 @@ def test_odd_choosers_are_described_and_not_measured(chooser, reading, words):
     verdicts = [text.split(": ")[1].split(".")[0] for text in findings(results)]
     assert verdicts == [trend, trend, "no conclusion"]
     assert "[" not in "".join(report.estimates(results).iloc[0])
+    assert all(("[" in text) == (reading == "lower bound") for text in findings(results))
 
 
 def test_always_first_is_caught_without_display_order():

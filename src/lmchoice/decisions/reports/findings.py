@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from lmchoice.decisions.seu.wording import (
     NOT_CONVERGED,
+    NOT_MEASURED,
     SYMBOLS,
     Entry,
     flagged,
@@ -59,20 +60,23 @@ def _direction(interval: Entry, standing: Entry) -> int | None:
     return found if not standing["flags"] or found in standing.get("can_show", ()) else None
 
 
-def _verdict(interval: Entry, standing: Entry, words: tuple[str, str, str]) -> str:
-    """`words` are for below zero, undecided and above."""
+def _claim(interval: Entry, standing: Entry, words: tuple[str, str, str], figures: str) -> str:
+    """A verdict and the figures behind it. `words` are for below zero, undecided and above."""
+    if NOT_MEASURED in standing["flags"]:  # the figures would be the prior's
+        others = [flag for flag in standing["flags"] if flag == NOT_CONVERGED]
+        return flagged(f"no conclusion. A sensitivity behind it is {NOT_MEASURED}", others) + "."
     found = _direction(interval, standing)
-    return "no conclusion" if found is None else words[1 + found]
+    return f"{'no conclusion' if found is None else words[1 + found]}. {figures}."
 
 
 def _trend(entry: Entry) -> str:
     found = entry["robust"]
-    words = "falls", "no clear trend", "rises"
-    return (
-        f"{SYMBOLS[entry['parameter']]} over temperature ({series_name(entry)}): "
-        f"{_verdict(found['slope'], found, words)}. The slope is "
-        f"{spanned(found['slope'], found['flags'])}, and P(negative) = {found['p_negative']:.2f}."
+    figures = (
+        f"The slope is {spanned(found['slope'], found['flags'])}, and "
+        f"P(negative) = {found['p_negative']:.2f}"
     )
+    claim = _claim(found["slope"], found, ("falls", "no clear trend", "rises"), figures)
+    return f"{SYMBOLS[entry['parameter']]} over temperature ({series_name(entry)}): {claim}"
 
 
 def _differences(results: Entry) -> list[str]:
@@ -83,47 +87,51 @@ def _differences(results: Entry) -> list[str]:
         for each in results["pairs"]
         if not any({each["first"], each["second"]} <= names for names in covered)
     ]
-    words = "higher in the second", "no clear difference", "higher in the first"
-    found = [
-        f"{SYMBOLS[each['parameter']]} in {each['first']} against {each['second']} "
-        f"({each['choice_model']}): "
-        f"{_verdict(each['robust']['difference'], each['robust'], words)}. "
-        f"The ratio is {spanned(each['robust']['ratio'], each['robust']['flags'])}."
-        for each in pairs[:_MOST_PAIRS]
-    ]
+    found = list(map(_pair, pairs[:_MOST_PAIRS]))
     rest = len(pairs) - len(found)
     return found + [f"{rest} further pairs are in the table of pairs."] * (rest > 0)
+
+
+def _pair(entry: Entry) -> str:
+    found = entry["robust"]
+    words = "higher in the second", "no clear difference", "higher in the first"
+    figures = f"The ratio is {spanned(found['ratio'], found['flags'])}"
+    return (
+        f"{SYMBOLS[entry['parameter']]} in {entry['first']} against {entry['second']} "
+        f"({entry['choice_model']}): {_claim(found['difference'], found, words, figures)}"
+    )
 
 
 def _context(entry: Entry) -> str:
     found = entry["robust"]["aggregate"]
     words = "ω is higher", "no clear difference", "α is higher at this scale of the features"
-    return (
-        f"α against ω ({series_name(entry)}): {_verdict(found['difference'], found, words)}. "
-        f"The mean of α − ω is {spanned(found['difference'], found['flags'])}."
-    )
+    figures = f"The mean of α − ω is {spanned(found['difference'], found['flags'])}"
+    claim = _claim(found["difference"], found, words, figures)
+    return f"α against ω ({series_name(entry)}): {claim}"
 
 
 def _hierarchy(entry: Entry) -> Iterator[str]:
     name, forms = f"hierarchical {entry['choice_model']}", entry["forms"]
     for effect in forms["linear"]["effects"]:
         words = "negative", "no clear effect", "positive"
+        figures = f"It is {spanned(effect, effect['flags'])}"
         yield (
             f"Effect of {effect['predictor']} on log {SYMBOLS[effect['parameter']]} ({name}): "
-            f"{_verdict(effect, effect, words)}, {spanned(effect, effect['flags'])}."
+            f"{_claim(effect, effect, words, figures)}"
         )
     if "curved" in forms:
         linear = {effect["predictor"] for effect in forms["linear"]["effects"]}
         factors = ", ".join(
-            flagged(
-                f"{number(each['bayes_factor'])} for {SYMBOLS[each['parameter']]}", each["flags"]
-            )
-            for each in forms["curved"]["effects"]
-            if each["predictor"] not in linear
+            _factor(each) for each in forms["curved"]["effects"] if each["predictor"] not in linear
         )
         yield f"Bayes factor of a curved trend over a linear one ({name}): {factors}."
     for table in entry["comparison"]:
         yield _comparison(name, table)
+
+
+def _factor(effect: Entry) -> str:
+    figure = "no figure" if NOT_MEASURED in effect["flags"] else number(effect["bayes_factor"])
+    return flagged(f"{figure} for {SYMBOLS[effect['parameter']]}", effect["flags"])
 
 
 def _comparison(subject: str, table: Entry) -> str:

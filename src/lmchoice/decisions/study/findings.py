@@ -27,10 +27,10 @@ def model_free(tables: Tables) -> list[str]:
 
 def _position(who: str, row: pd.Series) -> str:
     where = f"In {row.context} menus at T={row.temperature:g}, {who}"
+    other = f"; position 1 has {row.first_position:.0%}" if row.favourite_position != 1 else ""
     first = (
         f"Its favourite is position {row.favourite_position:.0f}, with {row.favourite_share:.0%} "
-        f"of its choices; position 1 has {row.first_position:.0%}, where chance gives "
-        f"{row.chance:.0%}."
+        f"of its choices{other}, where chance gives {row.chance:.0%}."
     )
     if pd.isna(row.agree_other_order):
         return f"{where} saw each menu in one order only. {first}"
