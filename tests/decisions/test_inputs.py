@@ -232,3 +232,26 @@ def test_data_in_memory_is_checked_too():
         Choices.of(np.eye(3), [[0, -1]], [0])
     with pytest.raises(InputError, match="lottery 1: the probabilities sum to 2"):
         Condition("a", risky=Choices.of(2 * np.eye(3), [[0, 1]], [0]))
+
+
+@pytest.mark.parametrize(
+    ("pool", "menu", "response", "message"),
+    [
+        ([["a"], ["b"]], [0, 1], 0, "a pool is rows of numbers"),
+        ([[1, 0], [1]], [0, 1], 0, "all of one length"),
+        ([[1], [0]], ["a", "b"], 0, "presentation 1: a menu is a list of the pool's rows"),
+        ([[1], [0]], 1, 0, "presentation 1: a menu is a list of the pool's rows"),
+        ([[1], [0]], [0, 1], [1, None], "presentation 1: each response must be"),
+    ],
+)
+def test_arrays_of_the_wrong_kind_are_named(pool, menu, response, message):
+    with pytest.raises(InputError, match=message):
+        Choices.of(pool, [menu], [response])
+
+
+def test_data_of_the_wrong_kind_is_named():
+    for data, kind in (TRUTH[0].risky, "Choices"), ({"K": 3}, "dict"), ([None], "NoneType"):
+        with pytest.raises(InputError, match=f"or a Condition; got {kind}"):
+            read_conditions(data)
+    with pytest.raises(InputError, match="column 'alternative'; got ndarray"):
+        read_conditions(TRUTH[0], features=np.eye(2))

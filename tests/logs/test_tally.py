@@ -127,6 +127,13 @@ def test_bad_input_exits_2(cli, tmp_path, flags, message):
     assert message in done.err
 
 
+def test_arguments_of_the_wrong_kind_are_named():
+    with pytest.raises(lmchoice.InputError, match="two columns, low and high"):
+        lmchoice.tally(LOG, "reply", range_columns=("low",))
+    with pytest.raises(lmchoice.InputError, match="path or a DataFrame; got list"):
+        lmchoice.tally(["1", "2"], "reply", range(3))
+
+
 def test_maurin_joness_log_as_he_saved_it(shared):
     tallies = lmchoice.tally(
         shared / "number-log/all-results.csv",

@@ -1,7 +1,7 @@
 """What the models are fitted to: conditions, each with choices in one or two contexts."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -23,6 +23,8 @@ MAX_CONSEQUENCES = 20
 MAX_PRESENTATIONS = 200_000
 MAX_COUNT = 1_000_000
 SUM_TOLERANCE = 0.011  # thirds are often saved as 0.33
+
+_NUMBER = (int, float, np.number, np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +55,19 @@ class Choices:
         Each response is the position chosen, counted from 0, or one count or one probability for
         each position. Leave out a presentation that got no answer. `where` names one in errors.
         """
-        values = np.array(pool, dtype=np.float64)
-        _check_pool(values)
+        values = _as_pool(pool)
         if len(menus) != len(responses):
             raise InputError(f"there are {len(menus)} menus and {len(responses)} responses")
         if not 0 < len(menus) <= MAX_PRESENTATIONS:
             raise InputError(
                 f"a condition takes 1 to {MAX_PRESENTATIONS:,} presentations, got {len(menus):,}"
             )
-        shown = np.full((len(menus), min(max(map(len, menus)), MAX_MENU)), -1)
-        amounts = np.zeros(shown.shape)
         for index, (menu, response) in enumerate(zip(menus, responses, strict=True)):
             if problem := _menu_problem(menu, len(values)) or _response_problem(response, menu):
                 raise InputError(f"{where(index)}: {problem}")
+        shown = np.full((len(menus), max(map(len, menus))), -1)
+        amounts = np.zeros(shown.shape)
+        for index, (menu, response) in enumerate(zip(menus, responses, strict=True)):
             shown[index, : len(menu)] = menu
             if np.ndim(response):
                 amounts[index, : len(menu)] = response
@@ -171,7 +173,11 @@ def group_rows(rows: NDArray[Any]) -> Integers:
     return np.argsort(np.argsort(first))[group.ravel()]
 
 
-def _check_pool(pool: Floats) -> None:
+def _as_pool(given: ArrayLike) -> Floats:
+    try:
+        pool = np.array(given, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a pool is rows of numbers, all of one length: {error}") from None
     if pool.ndim != 2 or not pool.size or len(pool) > MAX_POOL:
         raise InputError(
             f"a pool has one row of numbers for each of up to {MAX_POOL:,} alternatives; "
@@ -179,9 +185,12 @@ def _check_pool(pool: Floats) -> None:
         )
     if not (finite := np.isfinite(pool).all(axis=1)).all():
         raise InputError(f"row {finite.argmin() + 1} of the pool holds NaN or an infinity")
+    return pool
 
 
 def _menu_problem(menu: Sequence[int], pool: int) -> str | None:
+    if not isinstance(menu, Sized) or not all(isinstance(member, _NUMBER) for member in menu):
+        return f"a menu is a list of the pool's rows, counted from 0; got {menu!r:.60}"
     if not 2 <= len(menu) <= MAX_MENU:
         return f"a menu needs 2 to {MAX_MENU} alternatives, and this has {len(menu)}"
     if len(set(menu)) < len(menu):
@@ -198,6 +207,6 @@ def _response_problem(response: Any, menu: Sequence[int]) -> str | None:
         return f"the choice {response} is outside the menu's positions 0 to {len(menu) - 1}"
     if len(response) != len(menu):
         return f"{len(response)} responses for {len(menu)} alternatives"
-    if not all(0 <= amount <= MAX_COUNT for amount in response):
+    if not all(isinstance(amount, _NUMBER) and 0 <= amount <= MAX_COUNT for amount in response):
         return f"each response must be a probability or a count from 0 to {MAX_COUNT:,}"
     return None if any(response) else "nothing is chosen; leave out a presentation with no answer"

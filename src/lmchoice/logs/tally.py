@@ -74,6 +74,10 @@ def tally(
         raise InputError(
             "give the options in one way: a list or range of them, or two range columns"
         )
+    if range_columns is not None and (isinstance(range_columns, str) or len(range_columns) != 2):
+        raise InputError(f"range_columns names two columns, low and high; got {range_columns!r}")
+    if not isinstance(log, str | os.PathLike | pd.DataFrame):
+        raise InputError(f"a log is a file's path or a DataFrame; got {type(log).__name__}")
     fixed = None if options is None else as_options(options)
     names = list(dict.fromkeys([*([by] if isinstance(by, str) else by), *(range_columns or ())]))
     source = log if isinstance(log, pd.DataFrame) else Path(log)

@@ -47,6 +47,11 @@ class Pools:
 
     def __init__(self, source: Source, context: Context) -> None:
         what = "features" if context == "uncertain" else "lotteries"
+        if not isinstance(source, Source):
+            raise InputError(
+                f"the {what} come as a file's path, or a DataFrame with a column 'alternative'; "
+                f"got {type(source).__name__}"
+            )
         self.table = table = read_table(source, ["alternative"], name=f"the table of {what}")
         self._names = table.text("alternative")
         self._keys = condition_keys(table)

@@ -1,8 +1,9 @@
 """Conditions from whatever `fit` and `check` were given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 import pandas as pd
 
@@ -27,7 +28,7 @@ def read_conditions(
     temperatures: Sequence[float] | None = None,
 ) -> list[Condition]:
     """In the order of `data`. `temperatures` has one value for each condition."""
-    sources = [data] if isinstance(data, str | Path | pd.DataFrame | Condition) else list(data)
+    sources = _sources(data)
     tables = zip(CONTEXTS, (features, lotteries), strict=True)
     pools = {context: Pools(each, context) for context, each in tables if each is not None}
     listings = [Path(each) if each else None for each in (orders, risky_orders)]
@@ -52,6 +53,18 @@ def read_conditions(
                 f"{each.name} has {each.consequences} consequences, not {consequences}"
             )
     return conditions if temperatures is None else _heated(conditions, temperatures)
+
+
+def _sources(data: Data) -> list[Source | Condition]:
+    several = isinstance(data, Iterable) and not isinstance(data, str | pd.DataFrame | Mapping)
+    sources: list[Any] = list(cast(Iterable[Any], data)) if several else [data]
+    for each in sources:
+        if not isinstance(each, str | Path | pd.DataFrame | Condition):
+            raise InputError(
+                "choices come as a file's path, a DataFrame or a Condition; "
+                f"got {type(each).__name__}"
+            )
+    return sources
 
 
 def _stan_data(path: Path) -> dict[str, object] | None:

@@ -42,7 +42,8 @@ def presentations(
     room = {size: comb(pool, size) for size in sorted(sizes)}
     if menus > sum(room.values()):
         raise InputError(
-            f"a pool of {pool} has only {sum(room.values()):,} menus of those sizes, not {menus:,}"
+            f"a pool of {pool} has only {sum(room.values()):,} menus of those sizes, not "
+            f"{menus:,}: lower `menus` in the study file, or add alternatives"
         )
     random = np.random.default_rng(seed)
     beats = None if lotteries is None else dominance(lotteries)
