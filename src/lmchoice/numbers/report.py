@@ -17,11 +17,11 @@ from lmchoice.report.parts import (
     Part,
     Report,
     Section,
-    Table,
     Text,
     records,
+    tabled,
 )
-from lmchoice.report.prose import counted
+from lmchoice.report.prose import counted, versions
 from lmchoice.store.folder import RunFolder
 
 _SUMMARISED = (
@@ -70,16 +70,10 @@ def build_report(folder: RunFolder) -> Report:
         **{name: records(tables[name]) for name in _SUMMARISED},
     }
     subtitle = (
-        f"{counted(len(tables['models']), 'checkpoint')} · {len(results.rows):,} "
-        "distributions · "
+        f"{counted(len(tables['models']), 'checkpoint')} · {len(results.rows):,} distributions · "
         f"{counted(len(results.decodings), 'decoding setting')}"
     ).capitalize()
     return Report("How these models pick a number", subtitle, sections, summary, tables)
-
-
-def _table(caption: str, frame: pd.DataFrame, file: str, *, folded: bool = False) -> list[Part]:
-    shown = frame.rename(columns=lambda name: name.replace("_", " ").replace("tv", "TV"))
-    return [] if frame.empty else [Table(caption, shown, file, folded)]
 
 
 def _explorer(results: Results) -> Explorer:
@@ -120,21 +114,20 @@ def _tuning(analyses: Analyses, tables: dict[str, pd.DataFrame]) -> list[Part]:
     columns = "line n tv_base tv_tuned tv_change entropy_deficit_change mode_base mode_tuned"
     return [
         Text(
-            "A base checkpoint is compared with its twin's prefill condition, so that "
-            "both have the "
-            "answer's position forced. Figures are for the model prior (temperature 1, no filter) "
-            f"under the wording “{analyses.results.primary}”. “Wording low” and “wording high” are "
-            "the least and greatest value that the same median takes over all wordings."
+            "A base checkpoint is compared with its twin's prefill condition, so that both have "
+            "the answer's position forced. Figures are for the model prior (temperature 1, no "
+            f"filter) under the wording “{analyses.results.primary}”. “Wording low” and “wording "
+            "high” are the least and greatest value that the same median takes over all wordings."
         ),
         *figures.paired_distributions(analyses),
         *figures.tuning(analyses),
-        *_table(
+        *tabled(
             "Change with tuning, over pairs", analyses.tuning.replace({"measure": titles}), "tuning"
         ),
-        *_table("Each pair", pairs[columns.split()], "pairs", folded=True),
+        *tabled("Each pair", pairs[columns.split()], "pairs", folded=True),
         *figures.ranges(analyses),
-        *_table("TV / (1 − 1/N), by range", analyses.ranges, "ranges", folded=True),
-        *_table("Named integers: change in probability", analyses.named, "named"),
+        *tabled("TV / (1 − 1/N), by range", analyses.ranges, "ranges", folded=True),
+        *tabled("Named integers: change in probability", analyses.named, "named"),
     ]
 
 
@@ -144,32 +137,31 @@ def _heuristics(analyses: Analyses) -> list[Part]:
     return [
         Text(
             "“Tuned” pools the chat and prefill conditions. Contrasts leave out the endpoints, "
-            "round numbers (unless those are the subject) and the most probable integers, so "
-            "that one favourite cannot make an "
-            "effect. A leaning is clear when the median ratio is below 0.8 or above 1.25 (for the "
-            "midpoint, 0.25 and 0.75), with both quartiles and every wording on that side."
+            "round numbers (unless those are the subject) and the most probable integers, so that "
+            "one favourite cannot make an effect. A leaning is clear when the median ratio is "
+            "below 0.8 or above 1.25 (for the midpoint, 0.25 and 0.75), with both quartiles and "
+            "every wording on that side."
         ),
         *figures.heuristics(analyses),
-        *_table("Every measure", table, "heuristics", folded=True),
-        *_table("Leading modes, and those of earlier sampled studies", analyses.modes, "modes"),
+        *tabled("Every measure", table, "heuristics", folded=True),
+        *tabled("Leading modes, and those of earlier sampled studies", analyses.modes, "modes"),
         Text(
             "Kubovy and Psotka (1976) found that 28.4% of 558 people chose 7 from 0 to 9. Their "
             "account is that people avoid endpoints, midpoints, even numbers and multiples of 3. "
             "Avoiding round numbers is no part of it."
         ),
-        *_table("Against the account of people", analyses.people, "people", folded=True),
+        *tabled("Against the account of people", analyses.people, "people", folded=True),
     ]
 
 
 def _beyond(analyses: Analyses) -> list[Part]:
     parts = [
-        *_table("The first wording in other languages", analyses.languages, "languages"),
-        *_table("Choices that are not numbers", analyses.choices, "choices"),
+        *tabled("The first wording in other languages", analyses.languages, "languages"),
+        *tabled("Choices that are not numbers", analyses.choices, "choices"),
     ]
     about = (
-        "Medians at the model prior, over the conditions that are kept. Only the digits "
-        "0 to 9 count "
-        "as a number in any language. Each choice has one wording and one order of options."
+        "Medians at the model prior, over the conditions that are kept. Only the digits 0 to 9 "
+        "count as a number in any language. Each choice has one wording and one order of options."
     )
     return [
         Text(about if parts else "This study has no translations and no other choices."),
@@ -183,7 +175,7 @@ def _sampler(analyses: Analyses) -> list[Part]:
             "Each filter is compared with no filter at the same temperature, in the same condition."
         ),
         *figures.sampler(analyses),
-        *_table("TV added, and median support lost", analyses.sampler, "sampler", folded=True),
+        *tabled("TV added, and median support lost", analyses.sampler, "sampler", folded=True),
     ]
 
 
@@ -205,18 +197,16 @@ def _validation(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]
     commonest = tables["replies"].groupby(["model", "condition"], sort=False).head(8)
     return [
         Text(
-            f"{first.samples:,} real generations each, for 1 to {first.n} at "
-            f"{first.decoding}, counted by the exact result's own rule, and tested against it "
-            "by likelihood ratio. “Noise TV” is the median distance that sampling alone "
-            "gives, beside "
-            f"its 95th percentile. A sound run has a {FALSE_ALARMS:.0%} chance that any "
-            "row disagrees."
+            f"{first.samples:,} real generations each, for 1 to {first.n} at {first.decoding}, "
+            "counted by the exact result's own rule, and tested against it by likelihood ratio. "
+            "“Noise TV” is the median distance that sampling alone gives, beside its 95th "
+            f"percentile. A sound run has a {FALSE_ALARMS:.0%} chance that any row disagrees."
         ),
-        *_table(
+        *tabled(
             "Samples against the exact distribution", tables["validation"][shown], "validation"
         ),
         *figures.validation(results),
-        *_table(
+        *tabled(
             "How the replies begin",
             commonest.assign(reply=commonest.reply.map(repr)),
             "replies",
@@ -232,13 +222,12 @@ def _exclusions(analyses: Analyses) -> list[Part]:
     )
     return [
         Text(
-            f"A row with valid mass below {limits.everywhere:g} is left out everywhere, "
-            "and one below "
-            f"{limits.from_prior:g} is left out of analyses of the model prior. "
+            f"A row with valid mass below {limits.everywhere:g} is left out everywhere, and one "
+            f"below {limits.from_prior:g} is left out of analyses of the model prior. "
             f"{counted(len(ledger), 'row').capitalize()} in all."
         ),
-        *_table("By checkpoint", counts, "exclusions"),
-        *_table("The ledger", ledger.drop(columns=["model", "reason"]), "exclusions", folded=True),
+        *tabled("By checkpoint", counts, "exclusions"),
+        *tabled("The ledger", ledger.drop(columns=["model", "reason"]), "exclusions", folded=True),
     ]
 
 
@@ -248,9 +237,6 @@ def _provenance(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]
         [each.model_dump() for each in study.texts],
         columns=["name", "origin", "chat", "prefill", "base"],
     )
-    versions = ", ".join(
-        f"{name} {number}" for name, number in results.contents["software"].items()
-    )
     notes = dict.fromkeys(
         f"{cell['model']}: {note}" for cell in results.cells for note in cell["notes"]
     )
@@ -259,11 +245,11 @@ def _provenance(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]
         f"{study.stack} order.",
         "Each option counts with and without a leading space, in the tokenizer's own cut.",
         f"System message: {study.system!r}." if study.system else "No system message was added.",
-        f"Software: {versions}.",
+        versions(results.contents["software"]),
         "The design and analyses follow Samar Ansari, arXiv:2610.36178.",
     ]
     return [
-        *_table("Checkpoints", tables["models"], "models"),
+        *tabled("Checkpoints", tables["models"], "models"),
         Bullets([*facts, *notes]),
-        *_table("Prompts", texts, "prompts", folded=True),
+        *tabled("Prompts", texts, "prompts", folded=True),
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from lmchoice.decisions.seu.wording import side
 from lmchoice.report.prose import counted, listed
 
 _MOST_CHANGES = 8
@@ -26,11 +27,10 @@ def model_free(tables: Tables) -> list[str]:
 
 def _position(who: str, row: pd.Series) -> str:
     where = f"In {row.context} menus at T={row.temperature:g}, {who}"
+    other = f"; position 1 has {row.first_position:.0%}" if row.favourite_position != 1 else ""
     first = (
-        f"Its favourite is position {row.favourite_position:.0f}, with "
-        f"{row.favourite_share:.0%} of "
-        f"its choices; position 1 has {row.first_position:.0%}, where chance gives "
-        f"{row.chance:.0%}."
+        f"Its favourite is position {row.favourite_position:.0f}, with {row.favourite_share:.0%} "
+        f"of its choices{other}, where chance gives {row.chance:.0%}."
     )
     if pd.isna(row.agree_other_order):
         return f"{where} saw each menu in one order only. {first}"
@@ -42,18 +42,15 @@ def _position(who: str, row: pd.Series) -> str:
         verdict = "shows no clear lead of content over position"
     return (
         f"{where} {verdict}: when a menu is reordered, it keeps its position "
-        f"{row.same_position:.0%} "
-        f"of the time and its alternative {row.agree_other_order:.0%}. {first}"
+        f"{row.same_position:.0%} of the time and its alternative {row.agree_other_order:.0%}. "
+        f"{first}"
     )
 
 
 def _dominance(who: str, row: pd.Series) -> Iterator[str]:
     if pd.notna(row.dominated):
-        verdict = (
-            "better than" if row.dominated_high < row.dominated_chance
-            else "worse than" if row.dominated_low > row.dominated_chance
-            else "not clearly different from"
-        )  # fmt: skip
+        words = "better than", "not clearly different from", "worse than"
+        verdict = words[1 + side(row.dominated_low, row.dominated_high, row.dominated_chance)]
         yield (
             f"Where a lottery is dominated, {who} chooses one {row.dominated:.0%} of the time "
             f"[{row.dominated_low:.0%}, {row.dominated_high:.0%}], {verdict} chance "
@@ -86,17 +83,11 @@ def _changes(tables: Tables) -> Iterator[str]:
         return
     table = tables["changes"].dropna(subset="more_dominated_low")
     for _, row in table[table.changed != "form"].head(_MOST_CHANGES).iterrows():
-        verdict = (
-            "worse"
-            if row.more_dominated_low > 0
-            else "better"
-            if row.more_dominated_high < 0
-            else "not clearly different"
-        )
+        words = "better", "not clearly different", "worse"
+        verdict = words[1 + side(row.more_dominated_low, row.more_dominated_high)]
         yield (
             f"With the {row.changed} {row.after} in place of {row.before} ({row.condition}), "
-            "decisions are "
-            f"{verdict}: dominated choices change by {row.more_dominated:+.1%} "
+            f"decisions are {verdict}: dominated choices change by {row.more_dominated:+.1%} "
             f"[{row.more_dominated_low:+.1%}, {row.more_dominated_high:+.1%}]."
         )
 
@@ -108,9 +99,8 @@ def explanations(tables: Tables) -> list[str]:
         clear = tables["formats"].query("flags == ''")
         sentences.append(
             "Format: ω is clearly higher with words than with numbers in "
-            f"{(clear.ratio_q95 < 1).sum()} of "
-            f"{counted(len(clear), 'condition')}, and clearly lower in "
-            f"{(clear.ratio_q05 > 1).sum()}."
+            f"{(clear.ratio_q95 < 1).sum()} of {counted(len(clear), 'condition')}, and clearly "
+            f"lower in {(clear.ratio_q05 > 1).sum()}."
             if len(clear)
             else "Format: no conclusion, as ω is not measured under both numbers and words."
         )
@@ -128,8 +118,7 @@ def explanations(tables: Tables) -> list[str]:
         sentences += [
             f"Sharpening: fitted beliefs are {sharper} the stated probabilities (entropy "
             f"{entropy.uncertain:.2f} against {entropy.risky:.2f} nats).",
-            f"Utility gaps: the best two options lie a median {gap.risky:.3f} apart in "
-            "risky menus and "
-            f"{gap.uncertain:.3f} in uncertain ones, so the risky distinctions are {finer}.",
+            f"Utility gaps: the best two options lie a median {gap.risky:.3f} apart in risky menus "
+            f"and {gap.uncertain:.3f} in uncertain ones, so the risky distinctions are {finer}.",
         ]
     return sentences
