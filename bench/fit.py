@@ -8,7 +8,6 @@ It needs the GPT-4o data in ../shared, and micromamba for CmdStan. Keep the mach
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import fit_peers
+from bench.timing import watched
 from lmchoice.decisions.data import Condition
 from lmchoice.decisions.inputs.reading import read_conditions
 from lmchoice.decisions.seu import nuts
@@ -34,20 +34,10 @@ TEMPERATURES = ["--temperatures", "0,0.3,0.7,1,1.5"]
 CMDSTAN = Path(os.environ.get("CMDSTAN_ENVIRONMENT", fit_peers.ROOT / "build" / "cmdstan"))
 
 
-def timed(label: str, command: list) -> tuple[float, float]:
-    """Run a command from its start-up. Returns its seconds and its peak memory in GB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {' '.join(map(str, command))}")
-    wall, cpu, memory = (
-        time.perf_counter() - start,
-        usage.ru_utime + usage.ru_stime,
-        usage.ru_maxrss,
-    )
-    print(f"  {label:52} {wall:6.1f} s {cpu:6.1f} CPU s {memory / 2**20:5.2f} GB", flush=True)
-    return wall, memory / 2**20
+def shown(label: str, command: list) -> tuple[float, float]:
+    seconds, gigabytes = watched(command)
+    print(f"  {label:52} {seconds:6.1f} s {gigabytes:5.2f} GB", flush=True)
+    return seconds, gigabytes
 
 
 def stan(scratch: Path) -> bool:
@@ -79,9 +69,9 @@ def stan(scratch: Path) -> bool:
 def five(scratch: Path) -> bool:
     """Five conditions with checks and robust fits: no slower than a bare script."""
     bare = [sys.executable, "-m", "bench.fit_peers"]
-    timed("bare script, one condition, to warm its cache", [*bare, FILES[0]])
-    theirs, _ = timed("bare script", [*bare, *FILES])
-    ours, _ = timed("fit", [*FIT, *FILES, *TEMPERATURES])
+    shown("bare script, one condition, to warm its cache", [*bare, FILES[0]])
+    theirs, _ = shown("bare script", [*bare, *FILES])
+    ours, _ = shown("fit", [*FIT, *FILES, *TEMPERATURES])
     full = [
         *FIT,
         *FILES,
@@ -91,8 +81,8 @@ def five(scratch: Path) -> bool:
         "--out",
         scratch / "five",
     ]
-    timed("fit with display orders, draws and the report", full)
-    timed("the same again, from the run folder", full)
+    shown("fit with display orders, draws and the report", full)
+    shown("the same again, from the run folder", full)
     return ours <= theirs
 
 
@@ -103,13 +93,13 @@ def fifteen(scratch: Path) -> bool:
         for seed, alpha in enumerate((70, 55, 55, 40, 36))
     ]
     models = ["--choice-model", "m_11,m_21,m_31"]
-    return timed("15 published and 15 robust fits", [*FIT, *files, *TEMPERATURES, *models])[0] < 100
+    return shown("15 published and 15 robust fits", [*FIT, *files, *TEMPERATURES, *models])[0] < 100
 
 
 def scaling(scratch: Path) -> bool:
     """Ten times the choices: at most ten times the time, in under 2 GB."""
     (small, _), (large, memory) = (
-        timed(
+        shown(
             f"m_21, {6 * n:,} choices", [*FIT, _saved(_simulated(n, 30, 20, 0), scratch / "s.json")]
         )
         for n in (100, 1000)

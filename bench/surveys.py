@@ -16,11 +16,16 @@ from bench.pick import ANIMALS, MEDIUM, SMALL, load
 from bench.timing import measured, run_parts, side_by_side, verdict
 
 QUALITIES = ["accuracy", "relevance", "clarity", "brevity", "tone", "safety", "structure", "depth"]
-RUBRIC = " ".join(
-    f"Consider the {quality} of the answer. Take away up to two points if its {quality} is poor, "
-    f"and one point if it is only fair. Do not reward {quality} that the question did not ask for, "
-    "and never count one fault twice."
-    for quality in QUALITIES
+RUBRIC = (
+    "You are grading answers to questions. Start from ten points, and work through each of these. "
+    + " ".join(
+        f"Consider the {quality} of the answer. Take away up to two points if its "
+        f"{quality} is poor, "
+        f"and one point if it is only fair. Do not reward {quality} that the question did "
+        "not ask for, "
+        "and never count one fault twice."
+        for quality in QUALITIES
+    )
 )
 SCORES = list(range(1, 11))
 TIMED_FOR_PEERS = 4

@@ -23,21 +23,14 @@ def side_by_side(contenders, rounds):
     return {name: statistics.median(values) for name, values in seconds.items()}
 
 
-def timed(*arguments):
-    """Seconds for one whole `lmchoice` command."""
-    start = time.perf_counter()
-    subprocess.run([COMMAND, *arguments], check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
-def measured(*arguments):
-    """Seconds and peak gigabytes for one whole `lmchoice` command.
+def watched(command):
+    """Seconds and peak gigabytes of a program, from its start-up.
 
     Memory is watched, as the peak that the system reports for a child includes its parent's.
     """
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile() as said:
-        process = psutil.Popen([COMMAND, *arguments], stdout=subprocess.DEVNULL, stderr=said)
+        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=said)
         while process.poll() is None:
             time.sleep(0.02)
             peak = max(peak, process.memory_info().rss)
@@ -45,6 +38,15 @@ def measured(*arguments):
             said.seek(0)
             raise RuntimeError(said.read().decode())
     return time.perf_counter() - start, peak / 1e9
+
+
+def measured(*arguments):
+    """Seconds and peak gigabytes for one whole `lmchoice` command."""
+    return watched([COMMAND, *arguments])
+
+
+def timed(*arguments):
+    return measured(*arguments)[0]
 
 
 def verdict(what, value, unit, *, at_least=None, at_most=None):

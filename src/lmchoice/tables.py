@@ -34,7 +34,7 @@ _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(?:\2[0-9]{3})*)
 
 def column_key(name: str) -> str:
     """What two spellings of one header have in common: `Menu ID` and `menu_id` match."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", str(name).strip().casefold())
 
 
 @dataclass(frozen=True)

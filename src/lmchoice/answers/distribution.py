@@ -17,6 +17,7 @@ from lmchoice.answers.detours import Detour
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.question import Question
 from lmchoice.answers.sample import Sample, intervals, noise_tv
+from lmchoice.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -242,26 +243,30 @@ def to_frame(distributions: Iterable[Distribution]) -> pd.DataFrame:
     """A tidy table with a row per distribution and option."""
     import pandas as pd
 
-    frames = [
-        pd.DataFrame(
-            {
-                "option": d.options,
-                "probability": d.probabilities,
-                "lower": d.interval and d.interval[0],
-                "upper": d.interval and d.interval[1],
-                "joint": d.joint,
-                "joint_upper": d.ceiling,
-                "count": d.sample and d.sample.counts,
-                "valid_mass": d.valid_mass,
-                "kind": d.kind,
-                **d.known_decoding()[0],
-                "stack": d.known_decoding()[1],
-                **asdict(d.source),
-            }
-        ).astype(
-            dict.fromkeys(["probability", "lower", "upper", "joint_upper", "top_p", "min_p"], float)
-            | dict.fromkeys(["top_k", "count"], "Int64")
-        )
-        for d in distributions
-    ]
-    return pd.concat(frames, ignore_index=True)
+    found = list(distributions)
+    if not found:
+        raise InputError("there are no distributions to put in a table")
+    sizes = [len(d.options) for d in found]
+
+    def by_option(values: Iterable[Any]) -> Floats:
+        pairs = zip(values, sizes, strict=True)
+        return np.concatenate([np.full(size, np.nan) if v is None else v for v, size in pairs])
+
+    options = pd.DataFrame(
+        {
+            "option": [option for d in found for option in d.options],
+            "probability": by_option(d.probabilities for d in found),
+            "lower": by_option(d.interval and d.interval[0] for d in found),
+            "upper": by_option(d.interval and d.interval[1] for d in found),
+            "joint": by_option(d.joint for d in found),
+            "joint_upper": by_option(d.ceiling for d in found),
+            "count": by_option(d.sample and d.sample.counts for d in found),
+        }
+    ).astype({"count": "Int64"})
+    about = pd.DataFrame(
+        {"valid_mass": d.valid_mass, "kind": d.kind}
+        | d.known_decoding()[0]
+        | {"stack": d.known_decoding()[1], **vars(d.source)}
+        for d in found
+    ).astype({"top_p": float, "min_p": float, "top_k": "Int64"})
+    return options.join(about.take(np.repeat(about.index, sizes)).reset_index(drop=True))

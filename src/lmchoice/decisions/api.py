@@ -125,11 +125,11 @@ def fit(
 
 
 def check(
-    design: Design | Condition | None = None,
+    design: Design | Data | None = None,
     choice_models: str | Sequence[str] | None = None,
     *,
     simulations: int | None = None,
-    menus: Sequence[int] = (),
+    menus: int | Sequence[int] = (),
     priors: Mapping[str, tuple[float, float]] | None = None,
     alpha: float | None = None,
     slope: float | None = None,
@@ -143,7 +143,7 @@ def check(
     progress: Progress | None = None,
     ray: str | None = None,
 ) -> Results:
-    """Simulate choosers on a design, and fit them.
+    """Simulate choosers on a design, or on the first condition of some data, and fit them.
 
     With `slope` or `kappa`, the result is the power to detect it at each number of `menus`.
     Otherwise it is parameter recovery and calibration, with truths drawn from the prior.
@@ -156,6 +156,9 @@ def check(
     if temperatures is not None and slope is None:
         raise InputError("temperatures are for the power to detect a slope: give the slope too")
     rng = np.random.default_rng(Sampler(seed=seed).seed)
+    menus = [menus] if isinstance(menus, int) else menus
+    if design is not None and not isinstance(design, Design):
+        design = read_conditions(design)[0]
     condition = _design(design or Design(), menus, for_power, rng)
     has_risky = isinstance(design, Condition) and design.risky
     default = "m_31" if kappa is not None else "m_21" if has_risky else "m_01"

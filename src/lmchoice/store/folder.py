@@ -4,7 +4,7 @@ import json
 import platform
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,7 @@ class RunFolder:
         return self.manifest.contents
 
     def save_manifest(self) -> None:
-        write_json(self.path / _MANIFEST, asdict(self.manifest))
+        write_json(self.path / _MANIFEST, vars(self.manifest))
 
     def subfolder(self, name: str) -> Path:
         with _explaining(self.path):
@@ -66,7 +66,7 @@ def open_folder(path: Path, *, create: str | None = None) -> Iterator[RunFolder]
             except Timeout:
                 raise StorageError(f"another process is using the run folder {path}") from None
             if create and not is_run_folder(path):
-                write_json(path / _MANIFEST, asdict(Manifest(create)))
+                write_json(path / _MANIFEST, vars(Manifest(create)))
             manifest = _read_manifest(path / _MANIFEST)
         if create and manifest.kind != create:
             raise StorageError(

@@ -9,8 +9,18 @@ import pandas as pd
 
 from lmchoice.answers import wording
 from lmchoice.report.explorer import Bars, View, explorer
-from lmchoice.report.parts import Bullets, Caution, Part, Report, Section, Table, Text, records
-from lmchoice.report.prose import counted
+from lmchoice.report.parts import (
+    Bullets,
+    Caution,
+    Part,
+    Report,
+    Section,
+    Table,
+    Text,
+    records,
+    tabled,
+)
+from lmchoice.report.prose import counted, versions
 from lmchoice.store.folder import RunFolder
 from lmchoice.surveys import figures, findings, measures, thresholds
 from lmchoice.surveys.collect import PROMPTS_KEPT
@@ -53,7 +63,7 @@ def build_report(folder: RunFolder) -> Report:
         "Questions": _questions(results, analysis, lead),
         "Groups": [
             *figures.scores(lead["groups"]),
-            _table("Means over each group's rows", tables, "groups"),
+            *_table("Means over each group's rows", tables, "groups"),
         ],
         "Order": _order(tables, lead),
         "Diversity": _diversity(results, tables),
@@ -61,7 +71,7 @@ def build_report(folder: RunFolder) -> Report:
         "Provenance": [
             Table("Models", pd.DataFrame(summary["sources"]).dropna(axis=1, how="all")),
             Text(f"Stop rules: {', '.join(map(wording.quote, results.survey.stop))}."),
-            Text(", ".join(f"{name} {each}" for name, each in summary["software"].items())),
+            Text(versions(summary["software"])),
         ],
     }
     sizes = (
@@ -76,12 +86,11 @@ def build_report(folder: RunFolder) -> Report:
 
 def _table(
     caption: str, tables: Mapping[str, pd.DataFrame], name: str, *, folded: bool = False
-) -> Table:
+) -> list[Part]:
     """Without the columns that say nothing, or the same as the subtitle."""
     frame = tables[name].dropna(axis=1, how="all")
     same = [c for c in ("model", "decoding", "kind") if c in frame and frame[c].nunique() == 1]
-    shown = frame.drop(columns=same).rename(columns=lambda column: column.replace("_", " "))
-    return Table(caption, shown, name, folded or len(frame) > _UNFOLDED)
+    return tabled(caption, frame.drop(columns=same), name, folded=folded or len(frame) > _UNFOLDED)
 
 
 def _questions(
@@ -104,7 +113,7 @@ def _questions(
     ]
     yield from _chart(results, ["model", "question", "group"], views, len(results.pools))
     yield from figures.distance(lead["questions"], goal)
-    yield _table("Every question and group", analysis.tables, "questions")
+    yield from _table("Every question and group", analysis.tables, "questions")
 
 
 def _bars(answer: Answer, goal: str, kinds: list[str]) -> list[Bars]:
@@ -150,7 +159,7 @@ def _order(tables: Mapping[str, pd.DataFrame], lead: Mapping[str, pd.DataFrame])
     ]
     worst = lead["rows"].astype({"worst_tv": float}).nlargest(10, "worst_tv")
     shown = {"rows": worst[[*columns, "content_tv", "position_tv", "label_tv"]]}
-    yield _table(
+    yield from _table(
         f"The rows that order moves most, at {lead['rows'].decoding.iloc[0]}", shown, "rows"
     )
 
@@ -165,7 +174,7 @@ def _diversity(results: Results, tables: Mapping[str, pd.DataFrame]) -> Iterator
             "number of options is e to the entropy."
         )
         yield from figures.trade_off(tables["diversity"])
-        yield _table("Every setting", tables, "diversity")
+        yield from _table("Every setting", tables, "diversity")
 
 
 def _rows(results: Results, analysis: Analysis) -> Iterator[Part]:
@@ -186,4 +195,4 @@ def _rows(results: Results, analysis: Analysis) -> Iterator[Part]:
                 View((model, row.name), bars, flags, target=answer.target if row.target else None)
             )
     yield from _chart(results, ["model", "row"], views, len(results.rows))
-    yield _table("Every row", analysis.tables, "rows", folded=True)
+    yield from _table("Every row", analysis.tables, "rows", folded=True)

@@ -1,6 +1,6 @@
 """Conditions from whatever `fit` and `check` were given."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -80,6 +80,10 @@ def _names(sources: Sequence[Source | Condition]) -> list[str]:
 
 
 def _heated(conditions: list[Condition], temperatures: Sequence[float]) -> list[Condition]:
+    if not isinstance(temperatures, Sized):
+        raise InputError(
+            f"temperatures is a list, with one for each condition; got {temperatures!r}"
+        )
     if len(temperatures) != len(conditions):
         raise InputError(
             f"there are {len(temperatures)} temperatures for {len(conditions)} conditions: "

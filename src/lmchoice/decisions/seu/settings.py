@@ -1,6 +1,6 @@
 """What to fit, and how hard to work at it. Nothing here loads the sampler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -75,6 +75,11 @@ class Plan:
     sensitivity: bool = False
 
     def __post_init__(self) -> None:
+        for name, prior in self.priors.items():
+            if not (isinstance(prior, Sized) and len(prior) == 2):
+                raise InputError(
+                    f"the prior on {name} is the mean and sd of its log; got {prior!r}"
+                )
         if not self.models:
             raise InputError("name at least one choice model")
         if stray := [name for name in self.hierarchical if name not in self.choice_models]:

@@ -13,12 +13,13 @@ from lmchoice.answers.replies import Cost
 from lmchoice.decisions.study import fitting
 from lmchoice.decisions.study.features import principal_components
 from lmchoice.decisions.study.questions import Arm, Block, Questions
-from lmchoice.decisions.study.schema import DecisionStudy, ModelEntry
+from lmchoice.decisions.study.schema import DecisionStudy
 from lmchoice.decisions.study.stimuli import Stimuli
 from lmchoice.errors import ModelError
 from lmchoice.runner.cells import Cell, EmbedCell, Outcome
 from lmchoice.runner.reading import index_entry, read_cell
 from lmchoice.runner.runner import Runner
+from lmchoice.runner.settings import ModelEntry
 from lmchoice.store.folder import software
 from lmchoice.store.records import key_of
 

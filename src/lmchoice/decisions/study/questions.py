@@ -11,11 +11,11 @@ from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.replies import Request, Sampling
 from lmchoice.decisions.data import CONTEXTS, Context
 from lmchoice.decisions.study.design import Shown, presentations
-from lmchoice.decisions.study.schema import DecisionStudy, ModelEntry, Texts
+from lmchoice.decisions.study.schema import DecisionStudy, Texts
 from lmchoice.decisions.study.stimuli import Stimuli
 from lmchoice.errors import InputError
 from lmchoice.runner.cells import AskCell, TextCell
-from lmchoice.runner.settings import fill
+from lmchoice.runner.settings import ModelEntry, fill
 
 
 @dataclass(frozen=True)

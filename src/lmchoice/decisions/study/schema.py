@@ -7,11 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from lmchoice.decisions.data import MAX_CONDITIONS, MAX_CONSEQUENCES, Context
-from lmchoice.runner.cells import ModelRef
 from lmchoice.runner.settings import (
-    BaseUrl,
     Distinct,
-    ModelName,
+    ModelEntry,
     Name,
     OneOrMore,
     Share,
@@ -56,20 +54,6 @@ class Variant(Texts):
     name: Name
 
 
-class ModelEntry(Settings):
-    name: ModelName
-    revision: Name | None = None
-    base_url: BaseUrl | None = None
-
-    @property
-    def ref(self) -> ModelRef:
-        return ModelRef(self.name, self.revision, self.base_url)
-
-    @property
-    def label(self) -> str:
-        return self.name + (f"@{self.revision}" if self.revision else "")
-
-
 class Thresholds(Settings):
     everywhere: Share = 1e-4
     from_fits: Share = 0.1
@@ -93,13 +77,12 @@ def _named_task(value: object) -> object:
     return data | {key: str(_TASK_FOLDER / data[key]) for key in ("items", "lotteries")}
 
 
-Model = Annotated[ModelEntry, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]
 AutoOrNames = BeforeValidator(lambda v: () if v == "auto" else [v] if isinstance(v, str) else v)
 AllOrCount = BeforeValidator(lambda value: None if value == "all" else value)
 
 
 class DecisionStudy(Study):
-    models: Annotated[tuple[Model, ...], OneOrMore, Field(min_length=1)]
+    models: Annotated[tuple[ModelEntry, ...], OneOrMore, Field(min_length=1)]
     temperatures: Annotated[
         tuple[Annotated[float, Field(ge=0)], ...], OneOrMore, Field(min_length=1), Distinct
     ]
@@ -115,7 +98,7 @@ class DecisionStudy(Study):
     orders: Annotated[Annotated[int, Field(ge=1, le=720)] | None, AllOrCount]
     assessments: Literal["regenerated", "frozen", "both"]
     assessment_tokens: Annotated[int, Field(ge=1, le=100_000)]
-    embedding: Model
+    embedding: ModelEntry
     dimensions: Annotated[int, Field(ge=1, le=512)]
     choices: Literal["exact", "sampled"]
     samples: Annotated[int, Field(ge=1, le=10_000)]
