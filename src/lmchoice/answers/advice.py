@@ -10,6 +10,11 @@ from lmchoice.answers.detours import Detour
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.events import find_overlap
 
+FOR_OPEN = (
+    "The answers found are a small part of what the model says. If its replies are long, begin "
+    "them with --prefill or end them sooner with --stop; otherwise raise --max-nodes."
+)
+
 _GREEDY = Decoding(temperature=0)
 _CONTINUED_TOKENS = 10
 _WORTH_CONTINUING = 0.1  # it costs as much as the whole distribution did

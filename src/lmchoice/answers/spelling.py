@@ -8,7 +8,6 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from lmchoice.answers.contract import Searchable
 from lmchoice.answers.events import stop_texts, stop_tokens
@@ -78,57 +77,66 @@ class Listed:
         writing = sorted((piece, token) for token, piece in enumerate(stops.pieces) if piece)
         self._pieces, self._tokens = [each[0] for each in writing], [each[1] for each in writing]
         self._controls = [token for token in stops.tokens if stops.pieces[token] is None]
-        self._after = set(b" " + b"".join(stops.texts))  # the bytes that can follow an option
+        self._after = sorted(set(b" " + b"".join(stops.texts)))  # bytes that can follow an option
         self._breaks = re.compile(b"[%s]" % re.escape(bytes(self._after)))
+        self._stopped = re.compile(b" *(?:%s)" % stops.pattern.pattern).match
+        self._stopping = re.compile(b" *(?:%s|)" % b"|".join(map(re.escape, stops.begun))).fullmatch
+        self._endings: dict[tuple[bytes, bytes], tuple[list[int], list[int]]] = {}
         self._check_distinct()
-        self.moves = lru_cache(4096)(self._moves)
 
-    def _moves(self, text: bytes) -> Moves:
-        moves = Moves()
-        if self._controls and self._is_option(answer := text.removeprefix(b" ").rstrip(b" ")):
-            moves.finishing[answer] = list(self._controls)
+    def moves(self, text: bytes) -> Moves:
+        onward, moves = set[int](), Moves()
+        # Where an option is complete: so much of the next token, and so much text after the option.
+        complete = [
+            (option, b"", rest) for option, rest in self._begins_with(text.removeprefix(b" "))
+        ]
         pending = [b""]
         while pending:
             begun = pending.pop()
-            for byte in self._next_bytes(text + begun):
-                piece = begun + bytes([byte])
-                low, high = span(self._pieces, piece)
-                state = self._state(text + piece) if low < high else False
-                if isinstance(state, bytes):
-                    moves.finishing.setdefault(state, []).extend(self._tokens[low:high])
-                elif state:
-                    longer = bisect_right(self._pieces, piece, low, high)
-                    moves.onward += self._tokens[low:longer]
-                    pending += [piece] * (longer < high)
+            written = text + begun
+            if self._is_option(core := written.removeprefix(b" ")):
+                complete.append((core, begun, b""))
+            for byte in (*self._next_bytes(core), *[b" "] * (not written)):
+                low, high = span(self._pieces, begun + byte)
+                onward.update(
+                    self._tokens[low : bisect_right(self._pieces, begun + byte, low, high)]
+                )
+                pending += [begun + byte] * (low < high and self._pieces[high - 1] != begun + byte)
+        for option, begun, rest in complete:
+            going, finishing = self._ending(begun, rest)
+            onward.update(going)
+            if finishing:
+                moves.finishing.setdefault(option, []).extend(finishing)
+        moves.onward = sorted(onward)
         return moves
 
-    def _next_bytes(self, text: bytes) -> set[int]:
-        core, found = text.removeprefix(b" "), set(self._after)
-        low, high = span(self._options, core)
-        low += low < high and self._options[low] == core
+    def _next_bytes(self, begun: bytes) -> Iterator[bytes]:
+        low, high = span(self._options, begun)
+        low += low < high and self._options[low] == begun
         while low < high:
-            longer = self._options[low][: len(core) + 1]
-            found.add(longer[-1])
+            longer = self._options[low][: len(begun) + 1]
+            yield longer[-1:]
             low = bisect_left(self._options, longer + _PAST, low, high)
-        return found
 
-    def _state(self, text: bytes) -> bytes | bool:
-        """The option that a reply has given, or else whether it still can give one."""
-        core, alive = text.removeprefix(b" "), False
-        for option, rest in self._after_options(core):
-            if rest.startswith(self._stops.texts):
-                return option
-            alive = alive or not rest or rest in self._stops.begun
-        low, high = span(self._options, core)
-        return alive or low < high
+    def _ending(self, begun: bytes, rest: bytes) -> tuple[list[int], list[int]]:
+        """Of the tokens that go on from `begun`: those that lead to a stop, and those with one."""
+        if (begun, rest) not in self._endings:
+            going, finishing = [], list(self._controls) * (not begun and not rest.strip(b" "))
+            for byte in self._after:
+                for place in range(*span(self._pieces, begun + bytes([byte]))):
+                    if self._stopped(after := rest + self._pieces[place][len(begun) :]):
+                        finishing.append(self._tokens[place])
+                    elif self._stopping(after):
+                        going.append(self._tokens[place])
+            self._endings[begun, rest] = going, finishing
+        return self._endings[begun, rest]
 
-    def _after_options(self, text: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """Each shorter option that `text` begins with, and what follows it and any spaces."""
+    def _begins_with(self, text: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Each shorter option that `text` is, but for spaces and a stop or a part of one."""
         for found in self._breaks.finditer(text, 1):
-            if self._is_option(option := text[: found.start()]):
-                rest = text[found.start() :]
-                for spaces in range(len(rest) - len(rest.lstrip(b" ")) + 1):
-                    yield option, rest[spaces:]
+            option, rest = text[: found.start()], text[found.start() :]
+            if self._is_option(option) and (self._stopping(rest) or self._stopped(rest)):
+                yield option, rest
 
     def _is_option(self, text: bytes) -> bool:
         at = bisect_left(self._options, text)
@@ -138,15 +146,14 @@ class Listed:
         for text in filter(self._breaks.search, self._options):
             if text != text.strip(b" "):
                 raise InputError(
-                    f"with a tolerance, spaces around an answer count anyway: give the option "
+                    "with a tolerance, spaces around an answer count anyway: give the option "
                     f"{text.decode()!r} without them"
                 )
-            for option, rest in self._after_options(text):
-                if rest.startswith(self._stops.texts) or rest in self._stops.begun:
-                    raise InputError(
-                        f"options {option.decode()!r} and {text.decode()!r} overlap: with a "
-                        "tolerance, a reply with the second could also count as the first"
-                    )
+            for option, _ in self._begins_with(text):
+                raise InputError(
+                    f"options {option.decode()!r} and {text.decode()!r} overlap: with a "
+                    "tolerance, a reply with the second could also count as the first"
+                )
 
 
 def span(ordered: Sequence[bytes], prefix: bytes) -> tuple[int, int]:

@@ -33,7 +33,9 @@ def show(model: Backend, results: Sequence[Distribution], every_option: bool) ->
     if own.audit:
         console.print(f"\nAt {own.decoding}:" if len(results) > 1 else "")
         console.print("\n".join(wording.audited(own)), soft_wrap=True)
-    if own.valid_mass < LOW_MASS and not own.question.open:
+    if own.valid_mass < LOW_MASS and own.question.open:
+        console.print(f"\n{advice.FOR_OPEN}", style="yellow")
+    elif own.valid_mass < LOW_MASS:
         _explain(console, model, own)
 
 

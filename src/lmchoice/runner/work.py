@@ -10,7 +10,7 @@ from lmchoice.runner.batches import Batch, Preparation
 from lmchoice.runner.cells import Cell, ModelRef, Outcome
 from lmchoice.store.records import Records
 
-WINDOW = 1_000
+WINDOW = 500
 
 
 @dataclass
