@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from itertools import combinations, permutations
+from itertools import permutations
 from math import factorial
 
 import numpy as np
@@ -44,10 +44,11 @@ def test_every_design_is_balanced(size, wanted):
         assert len(orders) == factorial(size) if size <= 6 else 120 <= len(orders) < 120 + size
     else:
         assert len(orders) == min(-(-wanted // size) * size, factorial(size))
-    crossed = [found.showings[place] for place in found.crossed]
-    triples = [t for each in crossed for t in zip(range(size), *each, strict=True)]
-    for a, b in combinations(range(3), 2):
-        assert is_even(((t[a], t[b]) for t in triples), size)
+    moved, relabelled = ([found.showings[i] for i in each] for each in found[2:])
+    assert all(each.options == each.labels for each in moved)
+    assert all(each.options == orders[0] for each in relabelled)
+    for showings in moved, relabelled:
+        assert is_even((pair for each in showings for pair in enumerate(each.labels)), size)
 
 
 @pytest.mark.parametrize(("size", "wanted"), [(4, 4), (5, 10), (8, 8), (9, 18)])
@@ -88,6 +89,16 @@ def test_a_liking_shows_under_its_own_name_alone(size, factor):
         expected = softmax(1.5 * (np.arange(size) == 1) * (name == factor))
         np.testing.assert_allclose(audit.preference[name], expected, atol=1e-6)
     assert audit.flip_rate == (factor != "content")
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 5])
+@pytest.mark.parametrize("ignored", ["content", "position", "label"])
+def test_what_is_ignored_is_uniform_however_strong_the_other_two(size, ignored):
+    likes = {"content": {"pear": 3.0}, "position": {0: 2.0, 1: -1.0}, "label": {"B": 2.5}}
+    liker = Liker(**likes | {ignored: {}})
+    audit = lmchoice.pick(liker, TEXT, FRUIT[:size], labels="letters", orders=size).audit
+    assert audit.pull(ignored) < 1e-6
+    assert all(audit.pull(name) > 0.01 for name in likes if name != ignored)
 
 
 def test_the_flip_rate_and_worst_order_by_hand():

@@ -1,6 +1,6 @@
 """Run folders of each released format, one of each kind, must go on opening whole.
 
-An archive is never rewritten. A new format adds its own.
+An archive is never rewritten. A new format, or a new kind, adds its own.
 """
 
 import json
@@ -13,14 +13,15 @@ import pytest
 import lmchoice
 from lmchoice.store.folder import FORMAT
 
-KINDS = "numbers", "decisions", "comparison", "tally", "fit", "check"
+KINDS = "numbers", "decisions", "comparison", "tally", "fit", "check", "survey", "survey comparison"
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_it_gives_the_numbers_that_it_gave(tmp_path, version, kind):
-    with zipfile.ZipFile(Path(__file__).with_name(f"format-{version}.zip")) as archive:
-        archive.extractall(tmp_path)
+    for path in Path(__file__).parent.glob(f"format-{version}*.zip"):
+        with zipfile.ZipFile(path) as archive:
+            archive.extractall(tmp_path)
     folder = tmp_path / kind
     assert json.loads((folder / "run.json").read_text())["format"] == version
     before = {file: pd.read_csv(file) for file in (folder / "tables").iterdir()}

@@ -171,13 +171,16 @@ def test_an_edit_computes_only_what_changed_across_windows(survey, monkeypatch):
 
 def test_two_runs_are_matched_by_content_not_by_place(survey, cli, tmp_path):
     rows = [{"likes": YES_75}, {"likes": ""}, {"likes": "x=1"}]
-    survey(out="a", rows=rows, options=["yes", "no"])
+    survey(out="a", rows=rows, options=["yes", "no"], target={"yes": 1})
     other = {"new": Liker(content={"no": log(3)})}
-    survey(other, out="b", rows=rows[1::-1], options=["no", "yes"], models=["new"])
+    survey(
+        other, out="b", rows=rows[1::-1], options=["no", "yes"], models=["new"], target={"yes": 1}
+    )
     ran = cli("compare", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "c", "--json")
     summary = json.loads(ran.out)
     [line] = summary["overall"]
     assert (line["compared"], line["median_tv"], line["max_tv"]) == pytest.approx((2, 0.25, 0.25))
+    assert (line["pooled_tv_a"], line["pooled_tv_b"]) == pytest.approx((1.25 / 3, 0.625))
     assert summary["cautions"] == ["1 rows of run a and 0 of run b have no match."]
     assert lmchoice.rebuild_report(tmp_path / "c").summary == summary
     assert lmchoice.compare(tmp_path / "a", tmp_path / "a")["overall"][0]["max_tv"] == 0

@@ -85,18 +85,20 @@ class Audit:
     def preference(self) -> dict[str, Floats | None]:
         """The mean share that goes to each option, position and label.
 
-        `content`, `position` and `label` each average over the other two, so one that the model
-        ignores comes out uniform. `line` is by position with the labels left in their places.
+        Each is taken over showings in which it alone moves, and evenly. So one that the model
+        ignores is exactly uniform. `line` is by position with the labels left in their places.
         A figure is None if a showing that it needs has no valid answer, which would unbalance it.
         """
         design, by_option = self.design, self.probabilities
         options, labels = (np.array(each) for each in zip(*design.showings, strict=True))
         by_position = np.take_along_axis(by_option, options, 1)
         by_label = np.take_along_axis(by_position, labels.argsort(1), 1)
-        crossed = list(design.crossed)
-        found = {"content": by_option[: design.orders], "position": by_position[crossed]}
+        found = {
+            "content": by_option[: design.orders],
+            "position": by_position[[*design.positions]],
+        }
         if self.question.labels:
-            found |= {"label": by_label[crossed], "line": by_position[: design.orders]}
+            found |= {"label": by_label[[*design.labels]], "line": by_position[: design.orders]}
         return {name: None if np.isnan(x).any() else x.mean(0) for name, x in found.items()}
 
     def pull(self, factor: str) -> float | None:

@@ -26,7 +26,8 @@ class Showing(NamedTuple):
 class Design(NamedTuple):
     showings: tuple[Showing, ...]
     orders: int  # so many of the first are the orders asked for, with the labels in their places
-    crossed: tuple[int, ...]  # in these, each option, position and label meets each other equally
+    positions: tuple[int, ...]  # in these only the lines move: each keeps its option and label
+    labels: tuple[int, ...]  # in these only the labels move
 
 
 def design_of(question: Question) -> Design:
@@ -62,22 +63,17 @@ def _with_list(prompt: Prompt, listed: str) -> Prompt:
 def _design(size: int, wanted: int | str | None, labelled: bool) -> Design:
     given = tuple(range(size))
     if wanted in (None, 1) or size == 1:
-        return Design((Showing(given, given),), 1, ())
+        return Design((Showing(given, given),), 1, (), ())
     if wanted == "all":
         wanted = factorial(size) if factorial(size) <= ALL_UP_TO else _INSTEAD_OF_ALL
     turns = _turns(size)
     orders = _balanced(turns, int(wanted or 0))
     places = {Showing(order, given): place for place, order in enumerate(orders)}
     if not labelled:
-        return Design(tuple(places), len(orders), tuple(range(len(orders))))
-    # Options are turned by r, and labels by 2r and by 2r + 1. Then each turn of the options, of the
-    # labels, and of one against the other comes twice, so every pair of the three is balanced.
-    crossed = [
-        places.setdefault(Showing(turns[r], turns[(2 * r + odd) % size]), len(places))
-        for odd in (0, 1)
-        for r in range(size)
-    ]
-    return Design(tuple(places), len(orders), tuple(crossed))
+        return Design(tuple(places), len(orders), tuple(range(len(orders))), ())
+    moved = tuple(places.setdefault(Showing(turn, turn), len(places)) for turn in turns)
+    relabelled = tuple(places.setdefault(Showing(given, turn), len(places)) for turn in turns)
+    return Design(tuple(places), len(orders), moved, relabelled)
 
 
 def _turns(size: int) -> list[Order]:

@@ -9,16 +9,17 @@ from matplotlib.figure import Figure as Canvas
 
 from lmchoice.answers.metrics import total_variation
 from lmchoice.errors import InputError
-from lmchoice.report.parts import Bullets, Caution, Figure, Report, Section, Table, records
-from lmchoice.report.prose import counted
+from lmchoice.report.parts import Bullets, Caution, Figure, Report, Section, Table, records, tabled
+from lmchoice.report.prose import counted, listed
 from lmchoice.store.folder import RunFolder
+from lmchoice.surveys.pools import EVERYONE
 from lmchoice.surveys.results import Results
-from lmchoice.surveys.tables import analyse, weighted_means
+from lmchoice.surveys.tables import RUN, analyse, weighted_means
 
 KIND = "survey comparison"
 
 _PAIR = ["model_a", "model_b", "decoding_a", "decoding_b"]
-_FIGURES = ["valid_mass", "score", "target_tv", "flip_rate"]
+_FIGURES = ["valid_mass", "score", "row_tv", "pooled_tv", "flip_rate"]
 
 
 def compare(first: RunFolder, second: RunFolder) -> dict[str, Any]:
@@ -44,6 +45,12 @@ def compare(first: RunFolder, second: RunFolder) -> dict[str, Any]:
     return {
         "rows": records(table.rename(columns={"row_a": "row", "weight_a": "weight"})),
         "unmatched": [len(a.rows) - matched, len(b.rows) - matched],
+        "left_out": [
+            name
+            for side, each in enumerate((a, b))
+            for name in (*(m["name"] for m in each.models), *map(str, each.settings))
+            if name not in {pair[side] for pair in (*models, *settings)}
+        ],
         "same_stop": set(a.survey.stop) == set(b.survey.stop),
         "sources": [
             {"run": run, **m["source"]} for run, r in (("a", a), ("b", b)) for m in r.models
@@ -71,8 +78,10 @@ def _rows(results: Results) -> pd.DataFrame:
     rows = tables["rows"].reindex(
         columns=["model", "decoding", "row", "weight", "excluded", "mode", "kind", *_FIGURES]
     )
+    pooled = tables["groups"][tables["groups"].group == EVERYONE]
     return rows.assign(
-        target_tv=tables["rows"].tv if results.has_targets else np.nan,
+        pooled_tv=rows[RUN].merge(pooled).mean_tv if results.has_targets else np.nan,
+        row_tv=tables["rows"].tv if results.has_targets else np.nan,
         key=[row.key for row in own],
         options=[names[row.form] for row in own],
         p=pd.Series(
@@ -104,6 +113,8 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
         cautions.append(
             "{:,} rows of run a and {:,} of run b have no match.".format(*contents["unmatched"])
         )
+    if contents["left_out"]:
+        cautions.append(f"Only one run has {listed(contents['left_out'], most=5)}.")
     if not contents["same_stop"]:
         cautions.append("The runs have different stop rules, so they count different replies.")
     if (rows[["kind_a", "kind_b"]] != "exact").any(axis=None):
@@ -121,7 +132,8 @@ def _findings(overall: pd.DataFrame) -> Iterator[str]:
     names = {
         "valid_mass": "valid mass",
         "score": "score",
-        "target_tv": "TV from each row's target",
+        "row_tv": "TV of rows from their targets",
+        "pooled_tv": "TV of questions from their targets",
         "flip_rate": "flip rate",
     }
     for _, line in overall.iterrows():
@@ -157,8 +169,8 @@ def build_report(folder: RunFolder) -> Report:
             "Agreement",
             [
                 Figure("agreement", "How far each row's answer moves.", draw),
-                Table("Overall", tables["overall"].dropna(axis=1, how="all"), "overall"),
-                Table(
+                *tabled("Overall", tables["overall"].dropna(axis=1, how="all"), "overall"),
+                *tabled(
                     "Largest differences", rows.nlargest(20, "tv").dropna(axis=1, how="all"), "rows"
                 ),
             ],

@@ -113,7 +113,7 @@ def trade_off(diversity: pd.DataFrame) -> Iterator[Figure]:
             xlabel="valid mass",
             ylabel="effective number of options",
             xlim=(0, 1.02),
-            ylim=(0, None),
+            ylim=(0, 1.1 * lines.effective_options.max()),
         )
         canvas.legend(loc="outside upper center", ncols=2)
 

@@ -55,7 +55,9 @@ def build_report(folder: RunFolder) -> Report:
         "sources": analysis.sources,
         "software": results.contents["software"],
     }
-    opening: list[Part] = [Caution(f"Threshold not met. {text}") for text in summary["breaches"]]
+    opening: list[Part] = [
+        Caution(f"Threshold not met. {text}") for text in summary["breaches"][:5]
+    ]
     opening += [*map(Caution, summary["cautions"]), Bullets(summary["findings"])]
     opening += [Table("Thresholds, each with its worst case", pd.DataFrame(checks))] * bool(checks)
     sections: dict[str, Iterable[Part]] = {
@@ -140,11 +142,9 @@ def _order(tables: Mapping[str, pd.DataFrame], lead: Mapping[str, pd.DataFrame])
     if "preferences" not in tables:
         return
     yield Text(
-        "Every other figure in this report is a mean over orders. The flip rate is the "
-        "chance that two "
-        "different orders have different top answers. A preference is the TV from none, "
-        "with the other "
-        "two averaged out; to tell label from position, a few more prompts move the labels too."
+        "Every other figure in this report is a mean over orders. The flip rate is the chance that "
+        "two different orders have different top answers. A preference is the TV from none, over "
+        "prompts in which only the options, only the lines or only the labels move."
     )
     yield from figures.preferences(lead["preferences"], lead["rows"])
     columns = [
