@@ -128,7 +128,8 @@ def test_orders_with_no_answer_give_nulls_and_never_nan():
     d = lmchoice.pick(liker, TEXT, FRUIT[:3], labels="letters", orders="all", temperature=0)
     audit = json.loads(json.dumps(d.to_dict(), allow_nan=False))["audit"]
     assert (audit["unanswered"], audit["flip_rate"]) == (4, 0)
-    assert set(audit["preference"].values()) == {None}
+    known = [name for name, found in audit["preference"].items() if found is not None]
+    assert known == ["label"]  # as the given order has an answer
     assert "4 have no valid answer" in d._repr_html_()
 
 
