@@ -38,7 +38,7 @@ def save_random(folder, tokenizer):
 def against_harness(folder, tokenizer, precision):
     model = lmchoice.load(folder, device="cuda", precision=precision)
     dtype = getattr(torch, precision)
-    network = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map="cuda").eval()
+    network = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map="cuda", use_kernels=False).eval()
     text, options = NUMBER.format(100), list(range(1, 101))
     d = lmchoice.pick(model, text, options, stop="end")
     given = network, tokenizer, list(d.prompt.tokens), options

@@ -105,6 +105,7 @@ class Checkpoint:
                 dtype=getattr(torch, precision),
                 device_map=None if device.type == "cpu" else device,
                 attn_implementation="sdpa" if fused else "eager",
+                use_kernels=False,  # or, on a GPU, code is fetched from the hub and run
                 output_loading_info=True,
                 cache_dir=None
                 if download_to is None or self._weights_are_cached()
@@ -133,9 +134,10 @@ class Checkpoint:
         return False
 
     def read(self, reader: Any, what: str) -> Any:
+        extra = {"use_kernels": False} if what == "weights" else {}
         with self._explaining(what):
             return reader.from_pretrained(
-                self.location, revision=self.commit, trust_remote_code=self._trust
+                self.location, revision=self.commit, trust_remote_code=self._trust, **extra
             )
 
     @contextmanager
