@@ -38,25 +38,31 @@ def save_random(folder, tokenizer):
 def against_harness(folder, tokenizer, precision):
     model = lmchoice.load(folder, device="cuda", precision=precision)
     dtype = getattr(torch, precision)
-    network = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map="cuda", use_kernels=False).eval()
+    network = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, device_map="cuda", use_kernels=False
+    ).eval()
     text, options = NUMBER.format(100), list(range(1, 101))
     d = lmchoice.pick(model, text, options, stop="end")
     given = network, tokenizer, list(d.prompt.tokens), options
-    harness = {size: peers.harness(*given, size) for size in (32, 200)}
-    error = np.abs(np.log(harness[32]() / d.joint)).max()
+    harness = {f"harness by {size}": peers.harness(*given, size) for size in (32, 200)}
+    error = np.abs(np.log(harness["harness by 32"]() / d.joint)).max()
     jobs = {
         "one": partial(lmchoice.pick, model, text, options),
         "sweep": partial(lmchoice.sweep, model, text, options),
     }
     side_by_side(jobs, rounds=2)
-    seconds = side_by_side(jobs, rounds=15) | side_by_side(harness, rounds=3)
-    seconds |= side_by_side({"1,000": partial(lmchoice.sweep, model, text, range(1, 1001))}, 3)
+    seconds = side_by_side(jobs, rounds=15) | side_by_side(harness, rounds=2)
+    seconds |= side_by_side(
+        {"sweep to 1,000": partial(lmchoice.sweep, model, text, range(1, 1001))}, 3
+    )
+    model.replay = None  # as for the first question of its size
+    seconds |= {f"{name}, no graph": s for name, s in side_by_side(jobs, rounds=9).items()}
     print(f"{precision}:", ", ".join(f"{k} {v * 1000:.0f} ms" for k, v in seconds.items()))
     print(f"  largest difference from the harness in a log-probability: {error:.1e}")
     verdict("  1 to 100 under 29 settings", seconds["sweep"] * 1000, "ms", at_most=100)
     fastest = min(seconds[size] for size in harness)
     verdict("  lm-evaluation-harness over lmchoice", fastest / seconds["one"], "x", at_least=10)
-    return model
+    model.unload()
 
 
 if __name__ == "__main__":
@@ -67,4 +73,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         save_random(folder, tokenizer)
         for precision in "bfloat16", "float32":
-            against_harness(folder, tokenizer, precision).unload()
+            against_harness(folder, tokenizer, precision)

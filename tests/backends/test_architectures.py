@@ -115,7 +115,7 @@ class Echo(LlamaForCausalLM):
     def forward(self, input_ids, **options):
         print("echo")
         x = self.model.embed_tokens(input_ids)
-        steps = torch.arange(1, x.shape[1] + 1)[:, None]
+        steps = torch.arange(1, x.shape[1] + 1, device=x.device)[:, None]
         return super().forward(inputs_embeds=x + x.cumsum(1) / steps, **options)
 """
 

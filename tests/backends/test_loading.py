@@ -140,3 +140,7 @@ def test_a_gated_or_missing_model_exits_2(tmp_path, name, message):
     assert done.returncode == 2
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_no_kernel_is_taken_from_the_hub(tiny_model):
+    assert not tiny_model.network.use_kernels

@@ -11,7 +11,7 @@ from oracle import Oracle, assert_agrees
 import lmchoice
 from lmchoice import STANDARD_SWEEP
 from lmchoice.answers.sampler import Logits
-from lmchoice.backends.huggingface import linear
+from lmchoice.backends.huggingface import linear, replay
 
 TEXT = "Pick a number, or say which of the cat and the catfish swims by the red river."
 OPTIONS = [1, 7, 17, 170, "Cat", "Catfish", "猫"]
@@ -23,12 +23,16 @@ def to_bfloat16(network):
 
 
 @pytest.mark.parametrize("kind", tiny.TREE)
-def test_tensor_cores_agree_with_the_oracle_on_a_cpu(tmp_path, kind):
+def test_tensor_cores_and_graphs_agree_with_the_oracle_on_a_cpu(tmp_path, kind):
     folder = tiny.save(tmp_path, kind, edit=to_bfloat16)
     model, oracle = lmchoice.load(folder, device="cuda"), Oracle(folder, ["</s>", "<|done|>"])
     assert model.source.precision == "float32"
     assert model.network.get_output_embeddings().forward.func is linear._in_three_parts
-    assert_agrees(lmchoice.sweep(model, TEXT, OPTIONS), oracle, oracle.prompt(TEXT))
+    for text, options in (TEXT, OPTIONS), (TEXT, OPTIONS), (TEXT.replace("cat", "5"), OPTIONS[1:]):
+        assert_agrees(lmchoice.sweep(model, text, options), oracle, oracle.prompt(text))
+    if kind not in replay._ROUTED:  # the last answer came from a graph that other tokens recorded
+        assert len(model.replay._seen) == 1
+        assert all(model.replay.graphs.values())
 
 
 def test_three_parts_are_as_precise_as_float32():

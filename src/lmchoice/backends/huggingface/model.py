@@ -23,6 +23,7 @@ from lmchoice.backends.huggingface.checkpoint import Checkpoint, first_line, qui
 from lmchoice.backends.huggingface.codec import Codec, chat_template
 from lmchoice.backends.huggingface.generation import Generator, Job
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
+from lmchoice.backends.huggingface.replay import Replay, can_replay
 from lmchoice.backends.huggingface.tree_memory import Memory
 from lmchoice.backends.huggingface.tree_pass import supports, tree_pass
 from lmchoice.backends.vocabulary import Vocabulary
@@ -106,6 +107,10 @@ class HuggingFaceModel:
         with self.running():
             return selection.choose_pass(network, self.name, [*tokens, *range(7)])
 
+    @cached_property
+    def replay(self) -> Replay | None:
+        return Replay() if self.tree_logits is tree_pass and can_replay(self.network) else None
+
     def load(self, download_to: Path | None = None) -> None:
         """Weights that the shared cache lacks go to `download_to`, if given, and not into it."""
         self._download_to = download_to
@@ -113,7 +118,8 @@ class HuggingFaceModel:
 
     def unload(self) -> None:
         """Free the weights. They are read again if they are needed."""
-        vars(self).pop("network", None)
+        for name in "network", "replay":
+            vars(self).pop(name, None)
         gc.collect()
         hardware.release(self.device)
 
@@ -145,7 +151,7 @@ class HuggingFaceModel:
         )
 
     def logits(self, tree: TokenTree, stops: frozenset[int]) -> Iterator[Block]:
-        return self._logits(self.tree_logits, tree)
+        return self._logits(self.replay or self.tree_logits, tree)
 
     @cached_property
     def pieces(self) -> list[bytes | None]:

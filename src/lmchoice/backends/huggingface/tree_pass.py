@@ -71,18 +71,23 @@ class Nodes:
         """Add `chunk` to a cache that holds the nodes `keys`. Gives what it then holds."""
         queries = keys.new_tensor(chunk)
         keys = torch.cat([keys, queries])
+        places = [place for place, node in enumerate(chunk) if self._wanted[node]]
+        inputs = self.inputs(network, queries, keys, places or [0])
+        logits = network(**inputs, cache=cache, use_cache=True).logits[0]
+        return keys, ([chunk[place] for place in places], logits)
+
+    def inputs(
+        self, network: Any, queries: Tensor, keys: Tensor, kept: list[int]
+    ) -> dict[str, Any]:
+        """The arguments that read the nodes `queries`, with logits at the places `kept`."""
         visible = (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
         distance = self._depths[queries, None] - self._depths[keys]  # [queries, keys]
-        places = [place for place, node in enumerate(chunk) if self._wanted[node]]
-        logits = network(
-            input_ids=self.tokens[None, queries],
-            position_ids=self._depths[None, queries],
-            attention_mask=_masks(network, visible, distance),
-            cache=cache,
-            use_cache=True,
-            logits_to_keep=keys.new_tensor(places or [0]),
-        ).logits[0]
-        return keys, ([chunk[place] for place in places], logits)
+        return {
+            "input_ids": self.tokens[None, queries],
+            "position_ids": self._depths[None, queries],
+            "attention_mask": _masks(network, visible, distance),
+            "logits_to_keep": keys.new_tensor(kept),
+        }
 
 
 def chunks(tree: TokenTree, nodes: Sequence[int], budget: Budget) -> list[Sequence[int]]:
