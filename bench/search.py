@@ -39,9 +39,9 @@ def missed(_):
             )
             moved = np.abs(exact.probabilities - found.probabilities).sum() / 2
             print(
-                f"{name}, {task}: valid mass {exact.valid_mass:.4f}; missed {low:.2%} "
-                f"to {high:.2%} "
-                f"of the whole; TV between them {moved:.4f}; {found.search.nodes:,} nodes",
+                f"{name}, {task}: valid mass {exact.valid_mass:.4f}; missed {low:.2%} to "
+                f"{high:.2%} of the whole; TV between them {moved:.4f}; {found.search.nodes:,} "
+                "nodes",
                 flush=True,
             )
 

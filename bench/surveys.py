@@ -19,11 +19,9 @@ QUALITIES = ["accuracy", "relevance", "clarity", "brevity", "tone", "safety", "s
 RUBRIC = (
     "You are grading answers to questions. Start from ten points, and work through each of these. "
     + " ".join(
-        f"Consider the {quality} of the answer. Take away up to two points if its "
-        f"{quality} is poor, "
-        f"and one point if it is only fair. Do not reward {quality} that the question did "
-        "not ask for, "
-        "and never count one fault twice."
+        f"Consider the {quality} of the answer. Take away up to two points if its {quality} is "
+        f"poor, and one point if it is only fair. Do not reward {quality} that the question did "
+        "not ask for, and never count one fault twice."
         for quality in QUALITIES
     )
 )

@@ -38,7 +38,7 @@ def connect(address: str | None) -> Iterator["Cluster | None"]:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs the extra: pip install 'lmchoice[ray]'") from None
+        raise InputError("--ray needs lmchoice's `ray` extra, or: pip install ray") from None
     if ours := not ray.is_initialized():
         _check_answers(address)
         try:

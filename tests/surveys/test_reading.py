@@ -41,9 +41,19 @@ def test_parquet_lists_are_lists(survey, tmp_path):
 
 
 def test_only_a_column_of_whole_prompts_is_given_the_options(survey):
-    rows = [{"prompt": "{options} {x}", "system": "Be brief.", "note": "{options}"}]
-    survey(liker := Liker(), rows=rows, options=["a", "b"], prompt='{prompt}\n{note} {"a": 1}')
-    assert list(liker.prompts.values()) == ['Be brief.\nA. a\nB. b {x}\n{options} {"a": 1}']
+    rows = [{"prompt": "{options} {x}", "system": "baseline", "note": "{options}"}]
+    survey(liker := Liker(), rows=rows, options=["a", "b"], prompt="{prompt}")
+    survey(
+        liker,
+        rows=rows,
+        options=["a", "b"],
+        prompt='{options}\n{prompt} {"a": 1}',
+        system="{note}.",
+    )
+    assert list(liker.prompts.values()) == [
+        "A. a\nB. b {x}",
+        '{options}.\nA. a\nB. b\n{options} {x} {"a": 1}',
+    ]
 
 
 def test_each_whole_prompt_is_a_question_and_unused_columns_are_named(survey):

@@ -69,8 +69,9 @@ def headline(d: Distribution) -> str:
     elif d.ceiling is not None and d.tv_bounds:
         valid += f" to {mass(d.valid_mass_upper)}"
         tv = "{:.3f} to {:.3f}".format(*d.tv_bounds)
-    deficit = f"entropy deficit {d.entropy_deficit:.3f} nats"
-    return f"valid mass {valid} · TV {tv} · {deficit} · mode {printable(d.mode)}"
+    # A search has no bounds for the entropy, and its unexplored mass could change that greatly.
+    deficit = "" if d.search else f" · entropy deficit {d.entropy_deficit:.3f} nats"
+    return f"valid mass {valid} · TV {tv}{deficit} · mode {printable(d.mode)}"
 
 
 def counts(d: Distribution) -> str:
@@ -128,7 +129,7 @@ def audited(d: Distribution) -> list[str]:
     if audit.flip_rate is not None:
         noise = audit.noise_flip_rate
         lines.append(
-            f"Flip rate {percent(audit.flip_rate)}: so often, two orders have different top answers"
+            f"Flip rate {percent(audit.flip_rate)}, the chance that two orders' top answers differ"
             + ("." if noise is None else f" (sampling noise alone: {percent(noise)}).")
         )
     if audit.worst is not None:

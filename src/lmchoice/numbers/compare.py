@@ -77,8 +77,7 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
     ]
     sentences.append(
         f"Of {contents['shared']:,} shared rows, {contents['shared'] - len(rows):,} have too "
-        "little valid "
-        f"mass to compare, {contents['valid_in_one']:,} of them in one run only."
+        f"little valid mass to compare, {contents['valid_in_one']:,} of them in one run only."
     )
     return {
         "kind": "comparison",

@@ -142,8 +142,8 @@ def _findings(overall: pd.DataFrame) -> Iterator[str]:
         if line.compared:
             moved = (
                 f"over {counted(line.compared, 'row')}, the median TV between them is "
-                f"{line.median_tv:.4f} "
-                f"(at most {line.max_tv:.4f}), and {line.same_mode:.1%} have the same mode"
+                f"{line.median_tv:.4f} (at most {line.max_tv:.4f}), and {line.same_mode:.1%} have "
+                "the same mode"
             )
         changes = [
             f"{title} {line[f'{name}_a']:.3f} to {line[f'{name}_b']:.3f}"

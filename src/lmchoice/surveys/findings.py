@@ -85,9 +85,8 @@ def _orders(whole: Any, rows: pd.DataFrame) -> Iterator[str]:
         else f" (noise alone: {percent(whole.noise_flip_rate)})"
     )
     yield (
-        f"The flip rate is {percent(whole.flip_rate)}{noise}: the top answer depends on "
-        "the order in "
-        f"{flipping.sum():,} of {counted(len(flipping), 'row')}. On average the worst order is "
+        f"The flip rate is {percent(whole.flip_rate)}{noise}: the top answer depends on the order "
+        f"in {flipping.sum():,} of {counted(len(flipping), 'row')}. On average the worst order is "
         f"{whole.worst_tv:.3f} in TV from the mean over orders."
     )
     pulls = [f"{whole[f'{f}_tv']:.3f} for {f}" for f in FACTORS if pd.notna(whole[f"{f}_tv"])]

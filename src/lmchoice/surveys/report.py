@@ -38,23 +38,8 @@ def build_report(folder: RunFolder) -> Report:
     fitting = _CHARTED_NUMBERS // (widest * len(results.settings) * len(results.models))
     analysis = analyse(results, kept=min(fitting, PROMPTS_KEPT))
     tables, lead = analysis.tables, findings.at_lead(results, analysis.tables)
-    checks = thresholds.check(results, tables)
-    summary: dict[str, Any] = {
-        "kind": "survey",
-        "passed": all(line["passed"] for line in checks) and not results.contents["failures"],
-        "breaches": [thresholds.describe(line) for line in checks if not line["passed"]],
-        "thresholds": checks,
-        "findings": findings.findings(results, tables),
-        "cautions": [*findings.cautions(results, tables), *analysis.notes],
-        "failures": results.contents["failures"],
-        **{
-            name: records(tables[name].head(_IN_SUMMARY))
-            for name in ("groups", "questions", "diversity")
-            if name in tables
-        },
-        "sources": analysis.sources,
-        "software": results.contents["software"],
-    }
+    summary = _summary(results, analysis)
+    checks = summary["thresholds"]
     opening: list[Part] = [
         Caution(f"Threshold not met. {text}") for text in summary["breaches"][:5]
     ]
@@ -84,6 +69,27 @@ def build_report(folder: RunFolder) -> Report:
     subtitle = " · ".join([*(counted(*each) for each in sizes), *tables["rows"].kind.unique()])
     listed = [Section(title, found) for title, parts in sections.items() if (found := list(parts))]
     return Report("Survey", subtitle, listed, summary, tables)
+
+
+def _summary(results: Results, analysis: Analysis) -> dict[str, Any]:
+    tables = analysis.tables
+    checks = thresholds.check(results, tables)
+    return {
+        "kind": "survey",
+        "passed": all(line["passed"] for line in checks) and not results.contents["failures"],
+        "breaches": [thresholds.describe(line) for line in checks if not line["passed"]],
+        "thresholds": checks,
+        "findings": findings.findings(results, tables),
+        "cautions": [*findings.cautions(results, tables), *analysis.notes],
+        "failures": results.contents["failures"],
+        **{
+            name: records(tables[name].head(_IN_SUMMARY))
+            for name in ("groups", "questions", "diversity")
+            if name in tables
+        },
+        "sources": analysis.sources,
+        "software": results.contents["software"],
+    }
 
 
 def _table(
@@ -167,11 +173,9 @@ def _order(tables: Mapping[str, pd.DataFrame], lead: Mapping[str, pd.DataFrame])
 def _diversity(results: Results, tables: Mapping[str, pd.DataFrame]) -> Iterator[Part]:
     if "diversity" in tables:
         yield Text(
-            f"Duplicates are those expected among {results.survey.draws:,} valid draws. The "
-            "best setting "
-            "gives the most different valid answers in as many replies, valid or not. "
-            "The effective "
-            "number of options is e to the entropy."
+            f"Duplicates are those expected among {results.survey.draws:,} valid draws. The best "
+            "setting gives the most different valid answers in as many replies, valid or not. "
+            "The effective number of options is e to the entropy."
         )
         yield from figures.trade_off(tables["diversity"])
         yield from _table("Every setting", tables, "diversity")

@@ -17,7 +17,7 @@ from lmchoice.errors import InputError
 from lmchoice.runner.settings import fill, placeholders_in
 from lmchoice.surveys import lists
 from lmchoice.surveys.schema import Survey
-from lmchoice.surveys.sheet import Column, Place, Sheet
+from lmchoice.surveys.sheet import TEXTS, Column, Place, Sheet
 from lmchoice.tables import column_key
 
 _LONGEST_NAME = 100
@@ -52,10 +52,9 @@ class Rows:
 
     def __init__(self, survey: Survey) -> None:
         self._survey, self._sheet = survey, (sheet := Sheet(survey))
-        self._texts = {"prompt": survey.prompt} | {
-            name: f"{{{name}}}" if text is None and sheet.has(name) else text or ""
-            for name, text in (("system", survey.system), ("prefill", survey.prefill))
-        }
+        self._texts = {name: getattr(survey, name) or "" for name in TEXTS}
+        # {options} counts in a column of whole prompts. In any other cell it is text.
+        self._whole = {text.strip()[1:-1] for text in self._texts.values()}
         self._values = {
             name: sheet.column(name, f"{{{name}}} in the {part}")
             for part, text in self._texts.items()
@@ -95,10 +94,9 @@ class Rows:
 
     def _writer(self, place: Place) -> Callable[[str], Prompt]:
         def write(listed: str) -> Prompt:
-            # {options} counts in a column of whole prompts. In any other cell it is text.
             values = {
                 name: column[place].replace(OPTIONS_HERE, listed)
-                if column_key(name) in self._texts
+                if name in self._whole
                 else column[place]
                 for name, column in self._values.items()
             }
@@ -171,7 +169,7 @@ class Rows:
 
     def _question_name(self, place: Place, form: Form) -> str:
         """Rows are one question only if they have the same options and scores, in any order."""
-        if column := self._question or self._values.get("prompt"):
+        if column := self._question or self._values.get(self._survey.prompt.strip()[1:-1]):
             if not (text := as_typed(column[place])):
                 raise column.error(place, "the question is blank")
         else:
@@ -187,13 +185,12 @@ class Rows:
         if unused := self._sheet.unused():
             yield f"These columns are not used: {', '.join(unused)}."
         for name, column in self._values.items():
-            if column_key(name) not in self._texts and (blanks := column.cells.count("")):
+            if name not in self._whole and (blanks := column.cells.count("")):
                 yield f"{{{name}}} is blank in {blanks:,} of the rows of {column.table.source}."
         if self._question and self._questions.split:
             yield (
-                f"The question {self._questions.split[0]!r} comes with different "
-                "options or scores, "
-                "so it counts as more than one."
+                f"The question {self._questions.split[0]!r} comes with different options or "
+                "scores, so it counts as more than one."
             )
 
 

@@ -18,7 +18,7 @@ MAX_ROWS = 1_000_000
 
 Place = tuple[int, ...]  # a row of each table
 
-_TEXTS = "prompt", "system", "prefill"
+TEXTS = "prompt", "system", "prefill"
 _ONE_OPTION = re.compile(r"option_?(\d+|[a-z])")
 
 
@@ -40,7 +40,7 @@ class Sheet:
 
     def __init__(self, survey: Survey) -> None:
         self._survey, self._used = survey, set[str]()
-        given = (getattr(survey, name) or "" for name in _TEXTS)
+        given = (getattr(survey, name) or "" for name in TEXTS)
         self._in_prompt = {column_key(name) for text in given for name in placeholders_in(text)}
         roles = (survey.columns.get(role) or role for role in get_args(Role))
         hints = sorted({*self._in_prompt, *(survey.groups or ["group"]), *roles})
