@@ -89,7 +89,7 @@ def five(scratch: Path) -> bool:
 def fifteen(scratch: Path) -> bool:
     """Three models at five temperatures, of the source's size: about 90 s."""
     files = [
-        _saved(_simulated(100, alpha, 0.7 * alpha, seed), scratch / f"t{seed}.json")
+        saved(simulated(100, alpha, 0.7 * alpha, seed), scratch / f"t{seed}.json")
         for seed, alpha in enumerate((70, 55, 55, 40, 36))
     ]
     models = ["--choice-model", "m_11,m_21,m_31"]
@@ -100,20 +100,20 @@ def scaling(scratch: Path) -> bool:
     """Ten times the choices: at most ten times the time, in under 2 GB."""
     (small, _), (large, memory) = (
         shown(
-            f"m_21, {6 * n:,} choices", [*FIT, _saved(_simulated(n, 30, 20, 0), scratch / "s.json")]
+            f"m_21, {6 * n:,} choices", [*FIT, saved(simulated(n, 30, 20, 0), scratch / "s.json")]
         )
         for n in (100, 1000)
     )
     return large <= 10 * small and memory < 2
 
 
-def _simulated(menus: int, alpha: float, omega: float, seed: int) -> Condition:
+def simulated(menus: int, alpha: float, omega: float, seed: int) -> Condition:
     simulator = Simulator(PRESETS["m_21"], Design(menus).condition(np.random.default_rng(0)))
     rng = np.random.default_rng(seed)
     return simulator.respond(simulator.chooser(rng, alpha=alpha, omega=omega), rng, copy=0.3)
 
 
-def _saved(condition: Condition, path: Path) -> Path:
+def saved(condition: Condition, path: Path) -> Path:
     data: dict[str, object] = {}
     for names, choices in zip(("MRDwIy", "NSKxJz"), condition.contexts.values(), strict=True):
         shown = choices.shown
