@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import tiny
 from fake_server import SERVED, Fake, Parrot, error
 
 import lmchoice
@@ -268,3 +269,16 @@ def test_a_survey_that_meets_the_cap_resumes_and_reports_no_part_of_it(cli, tmp_
         summary = json.loads(cli(*asked, "--json").out)
         assert len(server.seen) == 10
     assert (summary["groups"][0]["score"], summary["sources"][0]["revision"]) == (7, SERVED)
+
+
+def test_base_url_is_checked_over_all_of_a_decision_studys_models(cli, tmp_path):
+    study = tmp_path / "s.yaml"
+    study.write_text(
+        json.dumps({"kind": "decisions", "embedding": "openai:e", "assessment_tokens": 5})
+    )
+    folder = tiny.save(tmp_path / "long", max_position_embeddings=4096)
+    with Fake() as server:
+        asked = "run", study, "--out", tmp_path / "o", "--base-url", address(server), "--dry-run"
+        assert "openai:e" in cli(*asked, "--model", folder).out
+        assert "one kind of served model" in cli(*asked, "--model", "llamacpp:m").err
+        assert not server.seen
