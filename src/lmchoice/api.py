@@ -88,13 +88,25 @@ def pick(
     With a `tolerance`, a search counts every tokenisation and gives bounds. With `options` None, it
     finds the most probable answers. It reads at most `max_nodes` unfinished replies.
     """
-    asked = Prompt(prompt, raw, system, prefill, dict(template_args or {}))
-    search = Search.of(options is None, tolerance, max_nodes)
-    listed = () if options is None else as_options(options, searched=search is not None)
-    question = Question(asked, listed, as_stop(stop), labels, orders, open=options is None)
-    decoding = Decoding(temperature, top_p, top_k, min_p, stack)
-    sampling = Sampling(samples, seed, max_tokens)
-    return ask(_opened(model), question, [decoding], sampling, search)[0]
+    [found] = sweep(
+        model,
+        prompt,
+        options,
+        decodings=[Decoding(temperature, top_p, top_k, min_p, stack)],
+        raw=raw,
+        system=system,
+        prefill=prefill,
+        stop=stop,
+        template_args=template_args,
+        samples=samples,
+        seed=seed,
+        max_tokens=max_tokens,
+        labels=labels,
+        orders=orders,
+        tolerance=tolerance,
+        max_nodes=max_nodes,
+    )
+    return found
 
 
 def sweep(

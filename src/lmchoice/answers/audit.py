@@ -40,8 +40,7 @@ class Audit:
     @cached_property
     def probabilities(self) -> Floats:
         """[showings, options], given a valid answer. NaN where there is none."""
-        valid = self.joint.sum(1, keepdims=True)
-        return self.joint / np.where(valid > 0, valid, np.nan)
+        return metrics.normalised(self.joint)
 
     @cached_property
     def modes(self) -> list[str | None]:
@@ -54,13 +53,13 @@ class Audit:
         """How many orders have no valid answer."""
         return self.modes.count(None)
 
-    @property
+    @cached_property
     def flip_rate(self) -> float | None:
         """The share of pairs of answered orders whose modes differ."""
         modes = [self.question.options.index(mode) for mode in self.modes if mode is not None]
         return _disagreement(np.array(modes)) if len(modes) > 1 else None
 
-    @property
+    @cached_property
     def noise_flip_rate(self) -> float | None:
         """If sampled: the mean flip rate of as many replies, were the order to change nothing."""
         if self.samples is None or self.flip_rate is None:

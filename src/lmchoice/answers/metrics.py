@@ -10,6 +10,12 @@ Floats = NDArray[np.float64]
 SUPPORT_FLOOR = 1e-12
 
 
+def normalised(weights: Floats, axis: int = -1) -> Floats:
+    """Shares that sum to 1, or NaN where there is no weight."""
+    total = weights.sum(axis, keepdims=True)
+    return np.asarray(weights / np.where(total > 0, total, np.nan))
+
+
 def total_variation(probabilities: Floats, target: Floats | None = None) -> Floats:
     """Half the L1 distance to `target`, which is uniform by default."""
     other = 1 / probabilities.shape[-1] if target is None else target

@@ -108,6 +108,11 @@ class Question:
         return tuple(ascii_uppercase[:count]) if self.labels else self.options
 
 
+def typed_orders(value: object) -> object:
+    """A number of orders, if `value` is one written out."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
 def check_listing(labels: object, orders: object, options: int) -> None:
     if labels not in (None, "letters", "numbers"):
         raise InputError(f"labels must be letters or numbers, got {labels!r}")

@@ -118,12 +118,13 @@ def question(
 ) -> Question:
     """With no options, it is open."""
     from lmchoice.answers.events import DEFAULT_STOP
-    from lmchoice.answers.question import Prompt, Question, as_stop
+    from lmchoice.answers.question import Prompt, Question, as_stop, typed_orders
 
     arguments = dict(map(_template_argument, template_args or ()))
     asked, rules = Prompt(prompt, raw, system, prefill, arguments), as_stop(stop or DEFAULT_STOP)
-    how: Any = labels, int(orders) if orders and orders.isdecimal() else orders
-    return Question(asked, options, rules, how[0], how[1], open=not options)
+    return Question(
+        asked, options, rules, cast(Any, labels), cast(Any, typed_orders(orders)), open=not options
+    )
 
 
 def decoding(

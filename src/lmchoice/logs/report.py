@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
+from lmchoice.answers.distribution import to_frame
 from lmchoice.answers.wording import percent, printable
 from lmchoice.logs.tally import Tally, read_tallies
 from lmchoice.numbers.heuristics import MEASURES, against_noise, measure, noise_ranges
@@ -66,24 +67,10 @@ def report_of(tallies: list[Tally]) -> Report:
 
 
 def _distributions(tallies: list[Tally]) -> pd.DataFrame:
-    """A line for each group and option. A DataFrame for each group would take most of the time."""
-    parts = []
-    for each in tallies:
-        d, blank = each.distribution, np.full(len(each.distribution.options), np.nan)
-        lower, upper = d.interval or (blank, blank)
-        parts.append(
-            {
-                "group": np.full(len(blank), each.label, object),
-                "option": np.array(d.options, object),
-                "count": each.sample.counts,
-                "joint": d.joint,
-                "probability": blank if d.probabilities is None else d.probabilities,
-                "lower": lower,
-                "upper": upper,
-            }
-        )
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return pd.DataFrame(columns).assign(kind="sampled")
+    kept = ["option", "count", "joint", "probability", "lower", "upper", "kind"]
+    table = to_frame(each.distribution for each in tallies)[kept]
+    table.insert(0, "group", [each.label for each in tallies for _ in each.distribution.options])
+    return table
 
 
 def _replies(tallies: list[Tally]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lmchoice.answers.averaging import averaged
 from lmchoice.answers.distribution import Distribution
-from lmchoice.answers.metrics import Floats
+from lmchoice.answers.metrics import Floats, normalised
 from lmchoice.answers.orders import shown_questions
 from lmchoice.runner.reading import read_cell
 from lmchoice.store.folder import RunFolder
@@ -72,11 +72,10 @@ class Results:
 
     def answer(self, row: Row, found: Sequence[Distribution]) -> Answer:
         joint = np.array([d.joint for d in found])
-        valid = joint.sum(1, keepdims=True)
         return Answer(
             self.forms[row.form],
-            joint / np.where(valid > 0, valid, np.nan),
-            valid[:, 0].clip(max=1),
+            normalised(joint),
+            joint.sum(1).clip(max=1),
             self._target(row.target, joint.shape),
             np.array([d.sample.counts.sum() if d.sample else np.inf for d in found]),
             joint,
@@ -92,7 +91,7 @@ class Results:
         """
         own = [answers[index] for index in pool.rows]
         weights = np.array([self.rows[index].weight for index in pool.rows])
-        shares = _normalised(weights[:, None] * np.array([self.usable(each) for each in own]))
+        shares = normalised(weights[:, None] * np.array([self.usable(each) for each in own]), 0)
 
         def mean(values: Sequence[Floats], by: Floats) -> Floats:
             aligned = [
@@ -100,7 +99,7 @@ class Results:
             ]
             return np.asarray((np.nan_to_num(aligned) * by[..., None]).sum(0))
 
-        joint = mean([each.joint for each in own], _normalised(weights[:, None]))
+        joint = mean([each.joint for each in own], normalised(weights[:, None], 0))
         target = self._target(pool.target, joint.shape)
         targets = [each.target for each in own if each.target is not None]
         if target is None and len(targets) == len(own):
@@ -125,12 +124,6 @@ class Results:
         if shares is None and self.has_targets:
             return None
         return np.broadcast_to(1 / shape[1] if shares is None else shares, shape)
-
-
-def _normalised(weights: Floats) -> Floats:
-    """Each column sums to 1, or is NaN if it has no weight."""
-    total = weights.sum(0)
-    return np.asarray(weights / np.where(total > 0, total, np.nan))
 
 
 def _aligned(values: Floats, form: Form, wanted: Form) -> Floats:

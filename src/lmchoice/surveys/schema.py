@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.events import DEFAULT_STOP
-from lmchoice.answers.question import Labels, as_options, check_listing
+from lmchoice.answers.question import Labels, as_options, check_listing, typed_orders
 from lmchoice.answers.replies import DEFAULT_SAMPLES, MAX_SAMPLES
 from lmchoice.runner.settings import (
     DecodingEntry,
@@ -26,7 +26,7 @@ Role = Literal["id", "question", "options", "target", "scores", "weight"]
 
 
 def _orders(value: object) -> object:
-    orders = int(value) if isinstance(value, str) and value.isdecimal() else value
+    orders = typed_orders(value)
     check_listing(None, orders, 0)
     return orders
 

@@ -21,6 +21,7 @@ _AUDITED = (
     "orders", "flip_rate", "noise_flip_rate", "unanswered", "worst_tv", "worst_order",
     *(f"{factor}_tv" for factor in FACTORS),
 )  # fmt: skip
+_AVERAGED = "score", "flip_rate", "noise_flip_rate", "worst_tv", *(f"{f}_tv" for f in FACTORS)
 _COLUMNS = {
     "distributions": (
         "row", "option", "joint", "probability", "lower", "upper", "count", "target", "kind"
@@ -209,7 +210,7 @@ def _audited(audit: Audit) -> dict[str, object]:
 
 def _groups(results: Results, rows: pd.DataFrame, questions: pd.DataFrame) -> pd.DataFrame:
     """Weighted means over all of a group's rows, and its distance from the targets."""
-    averaged = [n for n in ("score", *_AUDITED[1:3], "worst_tv", *_AUDITED[-3:]) if n in rows]
+    averaged = [name for name in _AVERAGED if name in rows]
     if len({form.scores and tuple(sorted(form.scores)) for form in results.forms} - {None}) > 1:
         rows = rows.assign(score=np.nan)  # a mean over different scales means nothing
     rows = rows.assign(**{name: rows[name].astype(float).mask(rows.excluded) for name in averaged})

@@ -121,6 +121,16 @@ class Checkpoint:
         network.generation_config = transformers.GenerationConfig()
         return network.eval().requires_grad_(False)
 
+    def read_encoder(self) -> Any:
+        """The network without a head, for embeddings."""
+        with self._explaining("weights"):
+            return transformers.AutoModel.from_pretrained(
+                self.location,
+                revision=self.commit,
+                trust_remote_code=self._trust,
+                use_kernels=False,
+            )
+
     def _weights_are_cached(self) -> bool:
         def cached(file: str) -> Path | None:
             found = try_to_load_from_cache(self.location, file, revision=self.commit)
@@ -134,10 +144,9 @@ class Checkpoint:
         return False
 
     def read(self, reader: Any, what: str) -> Any:
-        extra = {"use_kernels": False} if what == "weights" else {}
         with self._explaining(what):
             return reader.from_pretrained(
-                self.location, revision=self.commit, trust_remote_code=self._trust, **extra
+                self.location, revision=self.commit, trust_remote_code=self._trust
             )
 
     @contextmanager

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 from lmchoice.answers.contract import Source
 from lmchoice.backends.access import Access
@@ -52,7 +51,7 @@ class Embedder:
 
     @cached_property
     def _network(self) -> Any:
-        return self._checkpoint.read(transformers.AutoModel, "weights").float().eval()
+        return self._checkpoint.read_encoder().float().eval()
 
     def load(self, download_to: Path | None = None) -> None:
         _ = self._network
