@@ -32,7 +32,14 @@ class Request:
     @property
     def own_seed(self) -> int:
         """31 bits, as servers want. A shared seed would tie different rows' noise together."""
-        named = repr((self.prompt, self.decoding, self.seed, self.replicate))
+        p, d = self.prompt, self.decoding
+        # This text is part of the stored format. A new field may join it only where it is set.
+        named = (
+            f"(Prompt(text={p.text!r}, raw={p.raw!r}, system={p.system!r}, "
+            f"prefill={p.prefill!r}, template_args={p.template_args!r}), "
+            f"Decoding(temperature={d.temperature!r}, top_p={d.top_p!r}, top_k={d.top_k!r}, "
+            f"min_p={d.min_p!r}, stack={d.stack!r}), {self.seed!r}, {self.replicate!r})"
+        )
         return int.from_bytes(hashlib.sha256(named.encode()).digest()[:4]) >> 1
 
 

@@ -15,6 +15,7 @@ from lmchoice.answers.replies import Cost, Request
 from lmchoice.errors import InputError
 from lmchoice.runner import cells
 from lmchoice.runner.cells import AskCell, Cell, CheckCell, EmbedCell, Outcome, TextCell
+from lmchoice.runner.keys import check_keys, embedding_key, exact_keys, reply_key
 from lmchoice.store.records import Records
 
 _BATCH_TOKENS = 3_000  # seconds of work on a CPU, which is the most that a crash loses
@@ -55,13 +56,11 @@ class Preparation:
         source = self._backend.source
         if isinstance(cell, TextCell):
             prompt = self._backend.preview(cell.request)
-            outcome = Outcome(
-                source, prompt, (cells.reply_key(source, prompt, cell.request),), replies=1
-            )
+            outcome = Outcome(source, prompt, (reply_key(source, prompt, cell.request),), replies=1)
             self._requests[outcome.records[0]] = cell.request
             return outcome
         if isinstance(cell, EmbedCell):
-            self._texts[key := cells.embedding_key(source, cell.text)] = cell.text
+            self._texts[key := embedding_key(source, cell.text)] = cell.text
             return Outcome(source, Rendered(cell.text, (), raw=True), (key,))
         return self._ask(cell) if isinstance(cell, AskCell) else self._check(cell)
 
@@ -72,11 +71,11 @@ class Preparation:
             raise InputError(f"{cell.origin}: {error}" if cell.origin else str(error)) from None
         source, keys, replies, prompts = self._backend.source, {}, 0, []
         if way.plan is not None:
-            exact = cells.exact_keys(source, way.plan, way.exact)
+            exact = exact_keys(source, way.plan, way.exact)
             self._exact.setdefault(way.exact, {})[exact] = way.plan
             keys, prompts = dict(zip(way.exact, exact, strict=True)), [way.plan.prompt]
         for decoding, (prompt, requests) in way.sampled.items():
-            keys[decoding], replies = cells.reply_key(source, prompt, requests[0]), len(requests)
+            keys[decoding], replies = reply_key(source, prompt, requests[0]), len(requests)
             self._requests.update(
                 zip(cells.record_keys(keys[decoding], replies), requests, strict=True)
             )
@@ -90,7 +89,7 @@ class Preparation:
         if not self._backend.exact_for(cell.decoding):
             return None
         planned = plan(cast(Model, self._backend), cell.question)
-        keys = cells.check_keys(self._backend.source, planned, cell)
+        keys = check_keys(self._backend.source, planned, cell)
         self._checks |= dict.fromkeys(keys, (planned, cell.decoding))
         return Outcome(self._backend.source, planned.prompt, keys, plan=planned)
 

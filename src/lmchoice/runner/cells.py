@@ -1,17 +1,12 @@
-"""The units of work in a study, and the keys of their records."""
+"""The units of work in a study."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import DEFAULT_SAMPLES, Request, Sampling
-from lmchoice.store.records import key_of
-
-# Raise one of these when a change gives other numbers, so that old records are not taken for new.
-_EXACT_METHOD = 1
-_SAMPLING_METHOD = 1
 
 GENERATIONS_A_RECORD = 100
 
@@ -92,45 +87,3 @@ class Outcome:
 
 def record_keys(key: str, replies: int) -> list[str]:
     return [f"{key}-{number}" for number in range(replies)] if key.startswith("reply") else [key]
-
-
-def exact_keys(source: Source, planned: Plan, decodings: tuple[Decoding, ...]) -> tuple[str, ...]:
-    events = [planned.prompt.tokens, list(planned.answers.items()), planned.stop_tokens]
-    asked = key_of("question", [_weights(source), *events])
-    return tuple(key_of("exact", [_EXACT_METHOD, asked, _setting(d)]) for d in decodings)
-
-
-def reply_key(source: Source, rendered: Rendered, request: Request) -> str:
-    """The same for all of a request's replicates."""
-    asked = rendered.tokens or asdict(request.prompt)
-    local = None if source.endpoint else _SAMPLING_METHOD
-    parts = [_weights(source), asked, _setting(request.decoding), request.max_tokens, request.seed]
-    return key_of("reply", [local, *parts])
-
-
-def check_keys(source: Source, planned: Plan, cell: CheckCell) -> tuple[str, ...]:
-    request = [
-        _weights(source),
-        planned.prompt.tokens,
-        _setting(cell.decoding),
-        planned.reply_length,
-    ]
-    return tuple(
-        key_of("generations", [_SAMPLING_METHOD, request, cell.seed, first])
-        for first in range(0, cell.count, GENERATIONS_A_RECORD)
-    )
-
-
-def embedding_key(source: Source, text: str) -> str:
-    return key_of("embedding", [_weights(source), text])
-
-
-def _weights(source: Source) -> dict[str, object]:
-    """A local model's name is left out: the same weights elsewhere give the same result."""
-    return {**asdict(source), "model": source.endpoint and source.model}
-
-
-def _setting(decoding: Decoding) -> object:
-    if decoding.greedy:
-        return "greedy"
-    return [decoding.to_dict(), decoding.stack if decoding.filters else None]

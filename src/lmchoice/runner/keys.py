@@ -1,0 +1,82 @@
+"""The keys of records: hashes of all that determines a result, and of nothing else.
+
+Every field is named here, so that a change to a class changes no key. A new field may join a key
+only where it is set. tests/stored/test_keys.py pins the released values.
+"""
+
+from lmchoice.answers.contract import Rendered, Source
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.plan import Plan
+from lmchoice.answers.question import Prompt
+from lmchoice.answers.replies import Request
+from lmchoice.runner.cells import GENERATIONS_A_RECORD, CheckCell
+from lmchoice.store.records import key_of
+
+# Raise one of these when a change gives other numbers, so that old records are not taken for new.
+_EXACT_METHOD = 1
+_SAMPLING_METHOD = 1
+
+
+def exact_keys(source: Source, planned: Plan, decodings: tuple[Decoding, ...]) -> tuple[str, ...]:
+    events = [planned.prompt.tokens, list(planned.answers.items()), planned.stop_tokens]
+    asked = key_of("question", [_weights(source), *events])
+    return tuple(key_of("exact", [_EXACT_METHOD, asked, _setting(d)]) for d in decodings)
+
+
+def reply_key(source: Source, rendered: Rendered, request: Request) -> str:
+    """The same for all of a request's replicates."""
+    asked = rendered.tokens or _prompt(request.prompt)
+    local = None if source.endpoint else _SAMPLING_METHOD
+    parts = [_weights(source), asked, _setting(request.decoding), request.max_tokens, request.seed]
+    return key_of("reply", [local, *parts])
+
+
+def check_keys(source: Source, planned: Plan, cell: CheckCell) -> tuple[str, ...]:
+    request = [
+        _weights(source),
+        planned.prompt.tokens,
+        _setting(cell.decoding),
+        planned.reply_length,
+    ]
+    return tuple(
+        key_of("generations", [_SAMPLING_METHOD, request, cell.seed, first])
+        for first in range(0, cell.count, GENERATIONS_A_RECORD)
+    )
+
+
+def embedding_key(source: Source, text: str) -> str:
+    return key_of("embedding", [_weights(source), text])
+
+
+def _weights(source: Source) -> dict[str, object]:
+    """A local model's name is left out: the same weights elsewhere give the same result."""
+    return {
+        "model": source.endpoint and source.model,
+        "backend": source.backend,
+        "revision": source.revision,
+        "precision": source.precision,
+        "device": source.device,
+        "endpoint": source.endpoint,
+    }
+
+
+def _prompt(prompt: Prompt) -> dict[str, object]:
+    return {
+        "text": prompt.text,
+        "raw": prompt.raw,
+        "system": prompt.system,
+        "prefill": prompt.prefill,
+        "template_args": dict(prompt.template_args),
+    }
+
+
+def _setting(decoding: Decoding) -> object:
+    if decoding.greedy:
+        return "greedy"
+    values = {
+        "temperature": decoding.temperature,
+        "top_p": decoding.top_p,
+        "top_k": decoding.top_k,
+        "min_p": decoding.min_p,
+    }
+    return [values, decoding.stack if decoding.filters else None]
