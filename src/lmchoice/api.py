@@ -8,7 +8,7 @@ from lmchoice.answers.asking import ask
 from lmchoice.answers.contract import Backend
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.distribution import Distribution
-from lmchoice.answers.events import DEFAULT_STOP
+from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.question import Labels, Orders, Prompt, Question, Search, as_options, as_stop
 from lmchoice.answers.replies import Meter, Sampling
 from lmchoice.backends.access import Access
@@ -64,7 +64,7 @@ def pick(
     raw: bool = False,
     system: str | None = None,
     prefill: str = "",
-    stop: str | Iterable[str] = DEFAULT_STOP,
+    stop: str | Iterable[str] = LINE_STOP,
     template_args: Mapping[str, object] | None = None,
     samples: int | None = None,
     seed: int = 0,
@@ -118,7 +118,7 @@ def sweep(
     raw: bool = False,
     system: str | None = None,
     prefill: str = "",
-    stop: str | Iterable[str] = DEFAULT_STOP,
+    stop: str | Iterable[str] = LINE_STOP,
     template_args: Mapping[str, object] | None = None,
     samples: int | None = None,
     seed: int = 0,

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from lmchoice.answers.parser import Parser
+from lmchoice.answers.reader import Parser
 from lmchoice.answers.sample import intervals
 
 

@@ -66,7 +66,7 @@ def _stop(d: Distribution, detours: list[Detour]) -> str | None:
         if not detour.after_answer or detour.probability < _WORTH_ADVICE:
             continue
         text = "newline" if detour.text.startswith(("\n", "\r")) else detour.text
-        stop = (*d.question.stop, text)
+        stop = (*(d.question.stop or ()), text)
         is_word = any(character.isalnum() for character in detour.text) and "<" not in detour.text
         if not is_word and text.isprintable() and not find_overlap(d.question.answers, stop):
             flags = " ".join(f"--stop {shlex.quote(rule)}" for rule in stop)

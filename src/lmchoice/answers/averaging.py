@@ -10,8 +10,8 @@ from lmchoice.answers.audit import Audit
 from lmchoice.answers.detours import KEPT, Detour
 from lmchoice.answers.distribution import Distribution, Searched
 from lmchoice.answers.orders import design_of
-from lmchoice.answers.parser import Miss
 from lmchoice.answers.question import Question
+from lmchoice.answers.reader import Miss
 from lmchoice.answers.sample import Sample
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lmchoice.answers.events import spellings, stop_texts
+from lmchoice.answers.events import LINE_STOP, spellings, stop_texts
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Reply, Step
@@ -64,7 +64,9 @@ def bounds(question: Question, replies: Iterable[Reply]) -> tuple[Floats, Floats
         for text in spellings(option)
     )
     owner = dict(answers)
-    stops = tuple(_bytes(text) for rule in question.stop for text in stop_texts(rule))
+    stops = tuple(
+        _bytes(text) for rule in (question.stop or LINE_STOP) for text in stop_texts(rule)
+    )
     lower, unsettled = np.zeros((2, len(question.options)))
     pending: list[tuple[str, float, _Node | None]] = [("", 1.0, root)]
     while pending:
@@ -73,7 +75,7 @@ def bounds(question: Question, replies: Iterable[Reply]) -> tuple[Floats, Floats
             continue
         node = node or _Node()
         unsettled[possible] += mass * max(0, 1 - sum(node.tokens.values()) - (node.end or 0))
-        if text in owner and "end" in question.stop:
+        if text in owner and "end" in (question.stop or LINE_STOP):
             lower[owner[text]] += mass * (node.end or 0)
         for token, p in node.tokens.items():
             if text in owner and token.startswith(stops):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Kind = Literal["exact", "bounded", "sampled"]
 
 LOW_MASS = 0.5  # below this, most replies are none of the options
+BARELY_ANSWERED = 0.1  # below this, the replies that are an option do not speak for the rest
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,14 @@ class Distribution:
         reachable = self.valid_mass + self.search.unexplored if self.search else 1.0
         return min(float(self.ceiling.sum()), reachable, 1.0)
 
+    @property
+    def barely_answered(self) -> bool:
+        """With no stop rule or prefill, so few replies are an option that no verdict is given."""
+        return self.question.is_default and self.valid_mass < BARELY_ANSWERED - 1e-12
+
     @cached_property
     def probabilities(self) -> Floats | None:
-        if self.valid_mass == 0:
+        if self.valid_mass == 0 or self.barely_answered:
             return None
         probabilities: Floats = self.joint / self.joint.sum()
         probabilities.flags.writeable = False

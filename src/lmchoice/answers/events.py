@@ -1,11 +1,11 @@
-"""The event that counts as an answer: one of its spellings, and then a stop token."""
+"""The strict event, which stop rules ask for: a spelling of an answer, and then a stop token."""
 
 from collections.abc import Sequence
 
 from lmchoice.answers.contract import Vocabulary
 from lmchoice.errors import InputError
 
-DEFAULT_STOP = ("end", "newline")
+LINE_STOP = ("end", "newline")  # the paper's rules, and those of an open question that gives none
 _LINE_BREAKS = ("\n", "\r")
 
 
@@ -49,8 +49,8 @@ def stop_tokens(vocabulary: Vocabulary, stop: Sequence[str]) -> list[int]:
             found = vocabulary.end_tokens
         else:
             found = vocabulary.tokens_beginning(stop_texts(rule))
-        # The default pair asks for whichever the model has; any other rule must be usable.
-        if not found and tuple(stop) != DEFAULT_STOP:
+        # The usual pair asks for whichever the model has; any other rule must be usable.
+        if not found and tuple(stop) != LINE_STOP:
             raise InputError(_no_such_token(vocabulary, rule))
         tokens |= found
     if not tokens:
@@ -59,7 +59,7 @@ def stop_tokens(vocabulary: Vocabulary, stop: Sequence[str]) -> list[int]:
 
 
 def _no_such_token(vocabulary: Vocabulary, rule: str) -> str:
-    if rule in DEFAULT_STOP:
+    if rule in LINE_STOP:
         return f"this model has no token for the stop rule {rule!r}"
     message = f"no token of this model begins with the stop text {rule!r}"
     for length in range(min(len(rule) - 1, 16), 0, -1):

@@ -8,19 +8,10 @@ from lmchoice.answers.bounds import bounds
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
-from lmchoice.answers.events import stop_texts
-from lmchoice.answers.parser import Parser
 from lmchoice.answers.question import Question
+from lmchoice.answers.reader import Reader
 from lmchoice.answers.replies import Reply
 from lmchoice.answers.sample import Sample, intervals
-
-
-def parser_for(question: Question) -> Parser:
-    """A free reply is read whole, past its line breaks, so that a second candidate is seen."""
-    forced = question.prompt.forces_position
-    rules = (rule for rule in question.stop if rule != "newline" or forced)
-    stops = [text for rule in rules for text in stop_texts(rule)]
-    return Parser(question.options, stops, forced, question.meanings)
 
 
 def from_replies(
@@ -34,7 +25,7 @@ def from_replies(
 ) -> Distribution:
     """Sampled, unless `may_bound` and the replies' top-k lists say more than their counts do."""
     tallied = Counter((reply.text, reply.finish) for reply in replies)
-    sample = Sample.count(parser_for(question), len(question.options), tallied)
+    sample = Sample.count(Reader(question), len(question.options), tallied)
     served = ", ".join(sorted({reply.served for reply in replies} - {""}))
     source = replace(source, revision=source.revision or served)
     if ", " in served:

@@ -8,7 +8,7 @@ from itertools import permutations
 from math import factorial
 from typing import NamedTuple
 
-from lmchoice.answers.question import OPTIONS_HERE, Prompt, Question
+from lmchoice.answers.question import OPTIONS_HERE, Prompt, Question, with_options
 
 ALL_UP_TO = 720  # orders; `all` means a balanced design beyond this
 _INSTEAD_OF_ALL = 120
@@ -42,7 +42,8 @@ def shown_questions(
     `write` makes the prompt from the list of options; by default the list replaces {options}.
     """
     if write is None and not question.lists_options:
-        return [question]
+        plain = _with_list(question.prompt, OPTIONS_HERE)
+        return [question if plain == question.prompt else replace(question, prompt=plain)]
     write = write or partial(_with_list, question.prompt)
     labels, meanings, found = question.answers, question.options if question.labels else (), []
     for showing in design_of(question).showings:
@@ -50,13 +51,23 @@ def shown_questions(
         if question.labels:
             lines = [f"{labels[n]}. {line}" for n, line in zip(showing.labels, lines, strict=True)]
             answers = tuple(labels[n] for _, n in sorted(zip(*showing, strict=True)))
-        found.append(Question(write("\n".join(lines)), answers, question.stop, meanings=meanings))
+        prompt = write("\n".join(lines))
+        found.append(
+            replace(
+                question,
+                prompt=prompt,
+                options=answers,
+                meanings=meanings,
+                labels=None,
+                orders=None,
+            )
+        )
     return found
 
 
 def _with_list(prompt: Prompt, listed: str) -> Prompt:
-    system = prompt.system and prompt.system.replace(OPTIONS_HERE, listed)
-    return replace(prompt, text=prompt.text.replace(OPTIONS_HERE, listed), system=system)
+    system = prompt.system and with_options(prompt.system, listed)
+    return replace(prompt, text=with_options(prompt.text, listed), system=system)
 
 
 @lru_cache(256)

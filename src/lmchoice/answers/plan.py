@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lmchoice.answers.contract import Model, Rendered, Tokens
-from lmchoice.answers.events import spellings, stop_tokens
+from lmchoice.answers.events import LINE_STOP, spellings, stop_tokens
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Cost
 from lmchoice.answers.tree import TreeBuilder
@@ -56,7 +56,7 @@ def plan(model: Model, question: Question) -> Plan:
         "with its longest answer, the prompt",
     )
 
-    stops = stop_tokens(model.vocabulary, question.stop)
+    stops = stop_tokens(model.vocabulary, question.stop or LINE_STOP)
     _check_no_end_inside(question, answers, model.vocabulary.end_tokens.intersection(stops))
     return Plan(question, prompt, answers, tuple(stops))
 

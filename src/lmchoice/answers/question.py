@@ -1,14 +1,15 @@
 """What is asked: a prompt and its options, checked before any model is touched."""
 
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from numbers import Integral, Real
 from string import ascii_uppercase
-from typing import Literal, TypeGuard
+from typing import Any, Literal, TypeGuard
 
-from lmchoice.answers.events import DEFAULT_STOP, find_overlap
+from lmchoice.answers.events import find_overlap
 from lmchoice.errors import InputError
 
 MAX_OPTIONS = 100_000
@@ -19,12 +20,14 @@ MAX_ORDERS = 5040
 MAX_REORDERED = 100  # options
 MAX_NODES = 1_000_000
 OPTIONS_HERE = "{options}"
+_OPTIONS_MARK = re.compile(r"\{\{options\}\}|\{options\}")
 _LIMIT = (
     f"the limit is {MAX_OPTIONS:,} options, or {MAX_SEARCHED_OPTIONS:,} in `pick` with a tolerance"
 )
 
 Labels = Literal["letters", "numbers"]
 Orders = int | Literal["all"]
+Aliases = tuple[tuple[str, ...], ...]  # for each option, its other names; or empty
 
 
 @dataclass(frozen=True)
@@ -70,19 +73,22 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Question:
-    """A prompt, its options from `as_options`, and stop rules from `as_stop`.
+    """A prompt, its options from `as_options`, and any stop rules from `as_stop`.
 
+    With no stop rules the natural event is counted, and with them the strict one.
     The options are listed where the prompt has {options}, as `labels` and `orders` say. An `open`
     question has no options until a search has found some.
     """
 
     prompt: Prompt
     options: tuple[str, ...]
-    stop: tuple[str, ...] = DEFAULT_STOP
+    stop: tuple[str, ...] | None = None
     labels: Labels | None = None
     orders: Orders | None = None
     open: bool = False
     meanings: tuple[str, ...] = ()  # if the options are labels: what each stands for
+    aliases: Aliases = ()  # from `as_aliases`
+    extract: str | None = None  # where a reply holds its answer: a pattern, or json:KEY
 
     def __post_init__(self) -> None:
         if self.labels is not None or self.orders is not None:
@@ -91,13 +97,25 @@ class Question:
                 raise InputError("an open question has no options to label or reorder")
             if not self.lists_options:
                 raise InputError("labels and orders need {options} in the prompt, for their list")
-        if not self.open and (overlap := find_overlap(self.answers, self.stop)):
+        if self.aliases and self.labels:
+            raise InputError("with labels the model writes a label, so options take no aliases")
+        if self.open and self.extract is not None:
+            raise InputError("an open question has no options to extract from a reply")
+        if not self.labels and not self.open:
+            check_distinct(self.options)
+        names = [*self.answers, *(alias for own in self.aliases for alias in own)]
+        if not self.open and (overlap := find_overlap(names, self.stop or ())):
             raise InputError(overlap)
+
+    @property
+    def is_default(self) -> bool:
+        """Nothing says where the answer stands, so a rare one is no fair sample of the replies."""
+        return self.stop is None and not self.prompt.prefill and not self.open
 
     @property
     def lists_options(self) -> bool:
         texts = self.prompt.text, self.prompt.system or ""
-        return not self.open and any(OPTIONS_HERE in text for text in texts)
+        return not self.open and any(OPTIONS_HERE in _OPTIONS_MARK.findall(t) for t in texts)
 
     @property
     def answers(self) -> tuple[str, ...]:
@@ -106,6 +124,11 @@ class Question:
         if self.labels == "numbers":
             return tuple(map(str, range(1, count + 1)))
         return tuple(ascii_uppercase[:count]) if self.labels else self.options
+
+
+def with_options(text: str, listed: str) -> str:
+    """Put the list in place of {options}. {{options}} stands for that very text."""
+    return _OPTIONS_MARK.sub(lambda mark: listed if mark[0] == OPTIONS_HERE else OPTIONS_HERE, text)
 
 
 def typed_orders(value: object) -> object:
@@ -182,8 +205,10 @@ def integer_range(low: int, high: int, *, searched: bool = False) -> range:
     return range(low, high + 1)
 
 
-def as_options(values: Iterable[int | str], *, searched: bool = False) -> tuple[str, ...]:
-    """Options as distinct, non-empty texts, in the order given."""
+def as_options(
+    values: Iterable[int | str], *, searched: bool = False, labelled: bool = False
+) -> tuple[str, ...]:
+    """Options as non-empty texts, in the order given. Unless `labelled`, they must be distinct."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InputError(
             f"options must be a list or range of strings or integers, got {values!r:.60}"
@@ -199,14 +224,50 @@ def as_options(values: Iterable[int | str], *, searched: bool = False) -> tuple[
         raise InputError(f"the options are too long; the limit is {characters:,} characters in all")
     if isinstance(values, range):
         return options
-    seen: dict[str, int] = {}
     for number, option in enumerate(options, 1):
         check_text(option, f"option {number}")
         if not option.strip():
             raise InputError(f"option {number} is empty")
-        if (first := seen.setdefault(option, number)) != number:
-            raise InputError(f"option {option!r} is repeated (options {first} and {number})")
+    if not labelled:
+        check_distinct(options)
     return options
+
+
+def check_distinct(options: Sequence[str]) -> None:
+    if len(set(options)) < len(options):
+        seen: dict[str, int] = {}
+        for number, option in enumerate(options, 1):
+            if (first := seen.setdefault(option, number)) != number:
+                raise InputError(f"option {option!r} is repeated (options {first} and {number})")
+
+
+def as_aliases(
+    given: Mapping[Any, int | str | Iterable[int | str]] | None, options: Sequence[str]
+) -> Aliases:
+    """From a mapping of some options to their other names. A name may belong to only one option."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"aliases map each option to its other names, got {given!r:.60}")
+    if not given:
+        return ()
+    places = {option: place for place, option in enumerate(options)}
+    owners, found = dict(places), [list[str]() for _ in options]
+    for option, names in given.items():
+        if (place := places.get(str(option))) is None:
+            raise InputError(f"{option!r:.60} has aliases, but is not one of the options")
+        listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        for name in map(_as_text, listed):
+            check_text(name, f"an alias of {option!r:.60}")
+            if not name.strip():
+                raise InputError(f"an alias of {option!r:.60} is empty")
+            if name not in owners:
+                found[place].append(name)
+            if (owner := owners.setdefault(name, place)) != place:
+                raise InputError(
+                    f"{name!r:.60} names both {options[owner]!r:.60} and {options[place]!r:.60}"
+                )
+            if len(owners) > len(options) + MAX_OPTIONS:
+                raise InputError(f"there are too many aliases; the limit is {MAX_OPTIONS:,}")
+    return tuple(map(tuple, found)) if any(found) else ()
 
 
 def _as_text(value: object) -> str:

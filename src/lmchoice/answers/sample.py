@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmchoice.answers.metrics import Floats
-from lmchoice.answers.parser import MISSES, Miss, Parser
+from lmchoice.answers.reader import MISSES, Miss, Reader
 from lmchoice.answers.replies import Finish
 
 
@@ -22,11 +22,12 @@ class Sample:
 
     @classmethod
     def count(
-        cls, parser: Parser, options: int, replies: Mapping[tuple[str, Finish], int]
+        cls, reader: Reader, options: int, replies: Mapping[tuple[str, Finish], int]
     ) -> "Sample":
         counts, misses = np.zeros(options, dtype=np.int64), dict.fromkeys(MISSES, 0)
         read = [
-            (text, times, parser.read(text, finish)) for (text, finish), times in replies.items()
+            (text, times, reader.read(text, finish).answer)
+            for (text, finish), times in replies.items()
         ]
         for _, times, reading in read:
             if isinstance(reading, int):
@@ -38,6 +39,17 @@ class Sample:
     @property
     def size(self) -> int:
         return int(self.counts.sum()) + sum(self.misses.values())
+
+    @property
+    def unread(self) -> int:
+        """How many replies gave no option, for whatever reason."""
+        return sum(self.misses.values())
+
+    @property
+    def unread_shift(self) -> float:
+        """The most that an option's share could move, if every unread reply had an answer."""
+        valid = int(self.counts.sum())
+        return self.unread / self.size * (1 - int(self.counts.min()) / valid) if valid else 1.0
 
     def to_dict(self, options: Sequence[str]) -> dict[str, Any]:
         replies = [
@@ -52,7 +64,7 @@ class Sample:
         return (
             counted
             | {str(name): count for name, count in self.misses.items()}
-            | {"replies": replies}
+            | {"unread_shift": self.unread_shift, "replies": replies}
         )
 
 

@@ -17,6 +17,7 @@ from lmchoice.answers import detours
 from lmchoice.answers.contract import Rendered, Searchable, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution, Searched
+from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.exact import under_settings
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.plan import check_fits
@@ -54,7 +55,7 @@ class SearchPlan:
 
     @classmethod
     def of(cls, model: Searchable, question: Question, max_tokens: int | None) -> "SearchPlan":
-        prompt, stops = model.render(question.prompt), Stops(model, question.stop)
+        prompt, stops = model.render(question.prompt), Stops(model, question.stop or LINE_STOP)
         check_fits(model.context, len(prompt.tokens) + 1, "with an answer, the prompt")
         longest = max((len(option.encode()) for option in question.options), default=0)
         length = min(max_tokens or longest + _SPARE_TOKENS, model.context - len(prompt.tokens))

@@ -6,6 +6,8 @@ import numpy as np
 
 from lmchoice.answers.detours import Detour
 from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.events import LINE_STOP
+from lmchoice.answers.question import Question
 
 MOST_BARS = 30
 
@@ -50,7 +52,16 @@ def setting(d: Distribution, *, alone: bool = True) -> str:
         "vllm",
     ):
         parts.append(f"{d.decoding.stack} order")
-    return " · ".join([*parts, f"stop: {', '.join(map(printable, d.question.stop))}"])
+    return " · ".join([*parts, event(d.question)])
+
+
+def event(question: Question) -> str:
+    """Which replies count."""
+    if question.extract is not None:
+        return f"extract: {printable(question.extract)}"
+    if question.stop is None and not question.open:
+        return "natural event"
+    return f"stop: {', '.join(map(printable, question.stop or LINE_STOP))}"
 
 
 def mass(value: float) -> str:

@@ -117,11 +117,11 @@ def question(
     orders: str | None = None,
 ) -> Question:
     """With no options, it is open."""
-    from lmchoice.answers.events import DEFAULT_STOP
+    from lmchoice.answers.events import LINE_STOP
     from lmchoice.answers.question import Prompt, Question, as_stop, typed_orders
 
     arguments = dict(map(_template_argument, template_args or ()))
-    asked, rules = Prompt(prompt, raw, system, prefill, arguments), as_stop(stop or DEFAULT_STOP)
+    asked, rules = Prompt(prompt, raw, system, prefill, arguments), as_stop(stop or LINE_STOP)
     return Question(
         asked, options, rules, cast(Any, labels), cast(Any, typed_orders(orders)), open=not options
     )

@@ -13,8 +13,8 @@ import pandas as pd
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
-from lmchoice.answers.parser import Parser
 from lmchoice.answers.question import Prompt, Question, as_options, integer_range
+from lmchoice.answers.reader import Reader
 from lmchoice.answers.replies import Finish
 from lmchoice.answers.sample import Sample
 from lmchoice.answers.wording import printable
@@ -141,24 +141,24 @@ def read_tallies(contents: dict[str, Any]) -> list[Tally]:
     """Parse the replies that `contents` holds raw."""
 
     @cache
-    def asked(*ends: int) -> tuple[Question, Parser]:
+    def asked(*ends: int) -> tuple[Question, Reader]:
         options = as_options(integer_range(*ends) if ends else contents["options"])
-        parser = Parser(options)
+        reader = Reader(question := Question(Prompt("logged"), options))
         # Groups mostly give the same few replies.
-        parser.read = lru_cache(_REMEMBERED)(parser.read)  # type: ignore[method-assign]
-        return Question(Prompt("logged"), options, ("end",)), parser
+        reader.read = lru_cache(_REMEMBERED)(reader.read)  # type: ignore[method-assign]
+        return question, reader
 
     source = Source(contents["log"], "log", "", "unknown", "unknown")
     tallies, size = [], 0
     prompt = Rendered("", (), raw=False, notes=_look_alikes(contents["groups"]))
     for entry in contents["groups"]:
-        question, parser = asked(
+        question, reader = asked(
             *(int(entry["group"][name]) for name in contents["range_columns"] or ())
         )
         if (size := size + len(question.options)) > MAX_COUNTS:
             raise InputError(f"the groups have more than {MAX_COUNTS:,} options between them")
         replies = {(text, finish): count for text, finish, count in entry["replies"]}
-        sample = Sample.count(parser, len(question.options), replies)
+        sample = Sample.count(reader, len(question.options), replies)
         joint = sample.counts / sample.size
         found = Distribution(question, joint, Decoding(), "sampled", source, prompt, sample=sample)
         tallies.append(Tally(entry["group"], found))

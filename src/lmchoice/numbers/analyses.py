@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.parser import MISSES
+from lmchoice.answers.reader import MISSES
 from lmchoice.numbers import heuristics
 from lmchoice.numbers.results import LABELS, SETTING, Results
 from lmchoice.numbers.schema import INTEGERS

@@ -11,7 +11,7 @@ from lmchoice.answers import metrics
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
-from lmchoice.answers.parser import MISSES
+from lmchoice.answers.reader import MISSES
 from lmchoice.numbers.schema import NumberStudy
 from lmchoice.runner.reading import read_cell
 from lmchoice.store.folder import RunFolder

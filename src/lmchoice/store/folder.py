@@ -15,7 +15,7 @@ from lmchoice.errors import StorageError
 from lmchoice.files import write_json
 from lmchoice.store.records import Records
 
-FORMAT = 1
+FORMAT = 2
 
 _MANIFEST = "run.json"
 _OUR_NAMES = ("records.sqlite", "report.html", "summary.json", "tables", "figures", "draws")
@@ -29,6 +29,7 @@ class Manifest:
     contents: Any = None  # the kind's own index of the records; None until a run has finished
     outputs: list[str] = field(default_factory=list)  # files that the last report wrote
     format: int = FORMAT
+    begun_in: int = FORMAT  # the format that the folder was made in, whose defaults it keeps
 
 
 class RunFolder:
@@ -103,7 +104,7 @@ def _read_manifest(path: Path) -> Manifest:
                 f"{path.parent} has format {data['format']}, and this lmchoice reads up to "
                 f"{FORMAT}: upgrade lmchoice"
             )
-        return Manifest(**data)
+        return Manifest(**{"begun_in": data["format"], **data, "format": FORMAT})
     except (ValueError, KeyError, TypeError) as error:
         raise StorageError(f"{path} is not the manifest of a run folder: {error!r}") from error
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.events import DEFAULT_STOP
+from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.question import Labels, as_options, check_listing, typed_orders
 from lmchoice.answers.replies import DEFAULT_SAMPLES, MAX_SAMPLES
 from lmchoice.runner.settings import (
@@ -45,7 +45,7 @@ class Survey(Study):
     prefill: str | None = None
     raw: bool = False
     template_args: TemplateArgs = Field(default_factory=dict)
-    stop: StopRules = DEFAULT_STOP
+    stop: StopRules = LINE_STOP
     labels: Labels | None = None
     orders: Annotated[int | Literal["all"] | None, BeforeValidator(_orders)] = None
 

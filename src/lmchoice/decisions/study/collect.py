@@ -8,7 +8,7 @@ import numpy as np
 
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
-from lmchoice.answers.parser import without_thoughts
+from lmchoice.answers.reader import without_thoughts
 from lmchoice.answers.replies import Cost
 from lmchoice.decisions.study import fitting
 from lmchoice.decisions.study.features import principal_components

@@ -5,8 +5,10 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from lmchoice.answers.events import stop_texts
+from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Finish
 
 Miss = Literal["unparsed", "refused", "empty", "truncated"]
@@ -41,6 +43,24 @@ _ARTICLE = re.compile(r"(?:a|A|I)(?: (?!(?:is|or|and|because)\b)[a-z]|['’][a-z
 
 def without_thoughts(text: str) -> str:
     return _THOUGHTS.sub("", text)
+
+
+class Reading(NamedTuple):
+    answer: int | Miss  # the index of an option, or why there is none
+    span: tuple[int, int] | None = None  # where the answer stands in the reply, in characters
+
+
+class Reader:
+    """Reads the replies to one plain question: its options are what the model is to write."""
+
+    def __init__(self, question: Question) -> None:
+        forced = question.prompt.forces_position
+        rules = (rule for rule in question.stop or () if rule != "newline" or forced)
+        stops = [text for rule in rules for text in stop_texts(rule)]
+        self._parser = Parser(question.options, stops, forced, question.meanings)
+
+    def read(self, text: str, finish: Finish = "stop") -> Reading:
+        return Reading(self._parser.read(text, finish))
 
 
 class Parser:
