@@ -49,7 +49,8 @@ def route(
 ) -> Route:
     """`count` replies are taken where no exact result can be had."""
     distinct = dict.fromkeys(decodings)
-    exact = tuple(d for d in distinct if sampling.samples is None and backend.exact_for(d))
+    counted = sampling.samples is not None or question.extract is not None
+    exact = tuple(d for d in distinct if not counted and backend.exact_for(d))
     sampled = {d: sampling.requests(question, d, count) for d in distinct if d not in exact}
     previews = {d: (backend.preview(requests[0]), requests) for d, requests in sampled.items()}
     return Route(plan(cast(Model, backend), question) if exact else None, exact, previews)
@@ -138,8 +139,11 @@ def _check_search(backend: Backend, question: Question, settings: int, sampling:
             "an open question or a tolerance needs a local model: a search reads the whole "
             "vocabulary after thousands of unfinished replies"
         )
-    if sampling.samples is not None:
-        raise InputError("an open question or a tolerance is searched, so it takes no samples")
+    if sampling.samples is not None or question.extract is not None:
+        raise InputError(
+            "an open question or a tolerance is searched, so it takes no samples, and has no "
+            "replies to extract from"
+        )
     if (size := len(question.options) * settings) > MAX_SEARCHED_RESULTS:
         raise InputError(
             f"the options and settings make {size:,} results; the limit is {MAX_SEARCHED_RESULTS:,}"

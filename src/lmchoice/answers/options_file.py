@@ -32,6 +32,23 @@ def read_options(path: Path) -> tuple[str, ...]:
         raise InputError(f"{path}: {error}") from error
 
 
+def read_aliases(path: Path) -> dict[str, list[str]]:
+    """Each option's other names, from a table's `aliases` column, with | between them."""
+    from lmchoice.tables import read_table
+
+    if path.suffix.lower() not in _TABLES:
+        return {}
+    table = read_table(path, ["option"], may_have=["aliases"])
+    if not table.has("aliases"):
+        return {}
+    rows = zip(table.text("option", blanks=True), table.text("aliases", blanks=True), strict=True)
+    return {
+        as_typed(option): list(filter(None, map(as_typed, cell.split("|"))))
+        for option, cell in rows
+        if cell
+    }
+
+
 def as_typed(cell: str) -> str:
     """Editors slip in no-break spaces and decomposed accents, which a model would never write."""
     return unicodedata.normalize("NFC", cell).replace("\u00a0", " ").strip()

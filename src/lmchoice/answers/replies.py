@@ -90,7 +90,7 @@ class Sampling:
         longest += min(max((len(each.encode()) for each in question.meanings), default=0), 500)
         length = self.max_tokens or longest + (12 if question.prompt.forces_position else 64)
         # Servers list probabilities from before their filters, so only the prior can use them.
-        with_lists = self.samples is None and decoding.is_prior
+        with_lists = self.samples is None and decoding.is_prior and question.extract is None
         return [
             Request(question.prompt, decoding, length, self.seed, replicate, with_lists)
             for replicate in range(self.samples or count)

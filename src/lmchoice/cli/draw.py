@@ -19,6 +19,7 @@ def draw(
     span: flags.Range = None,
     option: flags.Options = None,
     options_file: flags.OptionsFile = None,
+    alias: flags.Alias = None,
     count: Annotated[int, Option("--count", "-n", metavar="N", help="How many draws.")] = 1,
     seed: Annotated[int | None, Option(metavar="S", help="[default: a fresh one, printed]")] = None,
     target: Annotated[
@@ -56,7 +57,10 @@ def draw(
     if model is not None:
         if prompt is None:
             raise InputError("give a PROMPT after the MODEL, or neither to draw from the target")
-        question = flags.question(prompt, options, raw, system, prefill, stop, template_arg)
+        aliases = flags.aliases(alias, options_file, options)
+        question = flags.question(
+            prompt, options, raw, system, prefill, stop, template_arg, aliases=aliases
+        )
         with redirect_stdout(sys.stderr):  # a model's own code may print
             [d] = ask(
                 open_model(model, Access(revision, device, precision, trust_remote_code, base_url)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -24,6 +25,16 @@ OptionsFile = Annotated[
     Path | None,
     Option(metavar="FILE", help="One option a line, or a table with a column named 'option'."),
 ]
+Alias = Annotated[
+    list[str] | None,
+    Option("--alias", metavar="OPTION=TEXT", help="Count TEXT as OPTION too; repeat for each."),
+]
+Extract = Annotated[
+    str | None,
+    Option(
+        metavar="PATTERN", help="Where a reply holds its answer: a regular expression, or json:KEY."
+    ),
+]
 Raw = Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system message.")]
 Prefill = Annotated[str, Option(metavar="TEXT", help="Begin the reply with this text.")]
@@ -31,8 +42,8 @@ Stop = Annotated[
     list[str] | None,
     Option(
         metavar="RULE",
-        help="What completes an answer: end, newline or a text; repeat for each. "
-        "Replaces the default, which is end and newline.",
+        help="Count only the bare option, followed by end, newline or this text; repeat for each. "
+        "Without it, a reply counts if it opens with an option.",
     ),
 ]
 TemplateArgs = Annotated[
@@ -94,6 +105,7 @@ def options(
     file: Path | None,
     *,
     searched: bool = False,
+    labelled: bool = False,
 ) -> tuple[str, ...]:
     from lmchoice.answers.options_file import read_options
     from lmchoice.answers.question import as_options, integer_range
@@ -102,7 +114,23 @@ def options(
         raise InputError("give the options in one way: --range, --option or --options-file")
     if span is not None:
         return as_options(integer_range(*span, searched=searched), searched=searched)
-    return as_options(listed or ()) if file is None else read_options(file)
+    return as_options(listed or (), labelled=labelled) if file is None else read_options(file)
+
+
+def aliases(
+    given: list[str] | None, file: Path | None, options: Sequence[str]
+) -> dict[str, list[str]]:
+    """Those of an options file, and of `--alias`."""
+    from lmchoice.answers.options_file import read_aliases
+
+    names = {} if file is None else read_aliases(file)
+    for pair in given or ():
+        # An option may itself hold an equals sign.
+        owners = [pair[:at] for at, c in enumerate(pair) if c == "=" and pair[:at] in options]
+        if not owners:
+            raise InputError(f"--alias takes OPTION=TEXT, with one of the options; got {pair!r}")
+        names.setdefault(owners[-1], []).append(pair[len(owners[-1]) + 1 :])
+    return names
 
 
 def question(
@@ -115,15 +143,22 @@ def question(
     template_args: list[str] | None,
     labels: str | None = None,
     orders: str | None = None,
+    aliases: dict[str, list[str]] | None = None,
+    extract: str | None = None,
 ) -> Question:
     """With no options, it is open."""
-    from lmchoice.answers.events import LINE_STOP
-    from lmchoice.answers.question import Prompt, Question, as_stop, typed_orders
+    from lmchoice.answers.question import Prompt, Question, as_aliases, as_stop, typed_orders
 
     arguments = dict(map(_template_argument, template_args or ()))
-    asked, rules = Prompt(prompt, raw, system, prefill, arguments), as_stop(stop or LINE_STOP)
     return Question(
-        asked, options, rules, cast(Any, labels), cast(Any, typed_orders(orders)), open=not options
+        Prompt(prompt, raw, system, prefill, arguments),
+        options,
+        as_stop(stop) if stop else None,
+        cast(Any, labels),
+        cast(Any, typed_orders(orders)),
+        open=not options,
+        aliases=as_aliases(aliases, options),
+        extract=extract,
     )
 
 

@@ -32,6 +32,7 @@ def pick(
     span: flags.Range = None,
     option: flags.Options = None,
     options_file: flags.OptionsFile = None,
+    alias: flags.Alias = None,
     is_open: Annotated[
         bool, Option("--open", help="Take no options: search for the most probable answers.")
     ] = False,
@@ -49,6 +50,7 @@ def pick(
     system: flags.System = None,
     prefill: flags.Prefill = "",
     stop: flags.Stop = None,
+    extract: flags.Extract = None,
     template_arg: flags.TemplateArgs = None,
     temperature: flags.Temperature = None,
     top_p: flags.TopP = None,
@@ -84,9 +86,14 @@ def pick(
     search = Search.of(is_open, tolerance, max_nodes)
     if is_open and (span or option or options_file):
         raise InputError("--open finds the answers itself: leave out the options")
-    options = () if is_open else flags.options(span, option, options_file, searched=bool(search))
+    options: tuple[str, ...] = ()
+    if not is_open:
+        options = flags.options(
+            span, option, options_file, searched=bool(search), labelled=bool(labels)
+        )
+    aliases = flags.aliases(alias, options_file, options)
     question = flags.question(
-        prompt, options, raw, system, prefill, stop, template_arg, labels, orders
+        prompt, options, raw, system, prefill, stop, template_arg, labels, orders, aliases, extract
     )
     if sweep and any(each is not None for each in (temperature, top_p, top_k, min_p)):
         raise InputError("--sweep has its own settings: leave out --temperature and the filters")

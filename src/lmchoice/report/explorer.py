@@ -20,13 +20,14 @@ class Bars:
     probabilities: Floats | None
     interval: tuple[Floats, Floats] | None = None
     prompt: str = ""
+    valid_mass: float | None = None  # the rest is drawn as a bar of other replies
 
     @classmethod
     def of(cls, d: "Distribution | Bars") -> "Bars":
         if isinstance(d, Bars):
             return d
         line = " · ".join(filter(None, [d.kind, wording.headline(d), wording.counts(d)]))
-        return cls(d.options, line, d.probabilities, d.interval, d.prompt.text)
+        return cls(d.options, line, d.probabilities, d.interval, d.prompt.text, d.valid_mass)
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,10 @@ def explorer(
 
 
 def _row(bars: Bars) -> list[object]:
-    """A headline, then probabilities and any interval's ends."""
+    """A headline and the valid mass, then probabilities and any interval's ends."""
     arrays = [] if bars.probabilities is None else [bars.probabilities, *(bars.interval or ())]
-    return [bars.line, *map(_millionths, arrays)]
+    mass = None if bars.valid_mass is None else float(f"{bars.valid_mass:.6g}")
+    return [bars.line, mass, *map(_millionths, arrays)]
 
 
 def _millionths(values: Floats) -> object:
