@@ -56,14 +56,18 @@ class Fake(ThreadingHTTPServer):
 
 
 class Parrot:
-    """Says the next of `texts`, with {} standing for the number of the request."""
+    """Says the next of `texts`, with {} standing for the number of the request.
+
+    `finish` is the reason that it gives, or a function from the request's number to one.
+    """
 
     def __init__(self, *texts, finish="stop"):
         self.texts, self.finish = texts or ["1"], finish
 
     def reply(self, prompt, settings, length, number):
         text = self.texts[number % len(self.texts)].format(number)
-        return SimpleNamespace(text=text, finish=self.finish, tokens=[], lists=[])
+        finish = self.finish(number) if callable(self.finish) else self.finish
+        return SimpleNamespace(text=text, finish=finish, tokens=[], lists=[])
 
 
 class Brain:

@@ -112,6 +112,10 @@ def test_what_cannot_be_honoured_is_refused_before_any_request(pick, service, fl
         ("anthropic", Parrot("", finish="refusal"), "refused"),
         ("anthropic", Parrot(""), "empty"),
         *((service, Parrot("7", finish="length"), "truncated") for service in VENDORS),
+        *((service, Parrot("7", finish="newly_coined"), "truncated") for service in VENDORS),
+        *((service, Parrot("7", finish=None), "truncated") for service in VENDORS[:2]),
+        ("openai", Parrot("7", finish="model_length"), "truncated"),
+        ("openai", Parrot("7", finish="SAFETY"), "refused"),
         ("ollama", Parrot("7 or 8"), "unparsed"),
     ],
 )
@@ -121,6 +125,28 @@ def test_misses_are_counted_apart_with_their_text(pick, service, brain, counted)
         assert f"5 replies: 0 valid, 5 {counted}" in pick(server, service, "--samples 5").out
     assert (result[counted], result["valid_mass"], result["tv"]) == (5, 0, None)
     assert result["replies"] == [{"text": brain.texts[0], "count": 5, "option": None}]
+
+
+@pytest.mark.parametrize(
+    ("service", "reason"),
+    [("openai", "error"), ("openai", "abort"), ("anthropic", "server_timeout"), ("ollama", "")],
+)
+def test_a_reply_that_ends_in_an_error_is_asked_for_again(pick, service, reason):
+    with Fake(Parrot("{}", finish=lambda number: reason if number in (1, 4) else "stop")) as server:
+        [result] = json.loads(pick(server, service, "--samples 6 --json").out)["results"]
+    assert result["counts"] == [int(n < 8 and n not in (1, 4)) for n in range(100)]
+
+
+def test_a_reply_that_ends_in_an_error_is_never_stored(cli, tmp_path):
+    study = write_study(tmp_path / "s.yaml", {"tuned": "openai:m"}, ranges=[100], samples=3)
+    with Fake(Parrot("7", finish="abort")) as server:
+        command = "run", study, "--out", tmp_path / "run", "--base-url", address(server)
+        failed = cli(*command)
+        assert (failed.status, "the reason 'abort'" in failed.err) == (2, True)
+        server.brain = Parrot("73")
+        assert cli(*command).status == 0
+    [row] = pd.read_csv(tmp_path / "run/tables/rows.csv").itertuples()
+    assert (row.mode, row.valid_mass) == (73, 1)
 
 
 def test_replies_bought_before_a_failure_are_kept(pick, cli):

@@ -5,15 +5,9 @@ from typing import Any
 
 import anthropic
 
-from lmchoice.answers.replies import Finish, Reply, Request
+from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.served.endpoint import Home
 from lmchoice.backends.served.service import Service, messages
-
-_FINISHES: dict[str, Finish] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
 
 
 class Model(Service):
@@ -49,4 +43,4 @@ class Model(Service):
             },
         ).http_response.json()
         text = "".join(block["text"] for block in answer["content"] if block["type"] == "text")
-        return Reply(text, _FINISHES.get(answer["stop_reason"], "stop"), answer["model"])
+        return Reply(text, self.finish(answer["stop_reason"]), answer["model"])

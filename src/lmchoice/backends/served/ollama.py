@@ -35,16 +35,11 @@ class Model(Service):
             answer = self.client.generate(prompt=prompt.text + prompt.prefill, raw=True, **common)
         else:
             answer = self.client.chat(messages=messages(prompt), **common)
-        if not answer.done:
+        if not answer.done or not answer.done_reason:  # blank, where its runner went away
             raise ValueError("the reply is not finished")
         text = (answer.response if prompt.raw else answer.message.content) or ""
         entries = [entry.model_dump() for entry in answer.logprobs or ()]
-        return Reply(
-            text,
-            "length" if answer.done_reason == "length" else "stop",
-            answer.model,
-            steps(entries),
-        )
+        return Reply(text, self.finish(answer.done_reason), answer.model, steps(entries))
 
     def _embed(self, texts: Sequence[str]) -> list[list[float]]:
         answer = self.client.embed(model=self.served_name, input=texts, truncate=False)

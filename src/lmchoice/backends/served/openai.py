@@ -8,12 +8,11 @@ from typing import Any
 import openai
 
 from lmchoice.answers.contract import Rendered
-from lmchoice.answers.replies import Finish, Reply, Request
+from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.served.endpoint import Home
 from lmchoice.backends.served.service import Service, messages, steps
 from lmchoice.errors import ServiceError
 
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "refusal"}
 # Filters that these servers apply unless they are told not to, by the owner that they list.
 _HIDDEN_FILTERS: dict[str, dict[str, float]] = {
     "llamacpp": {"top_k": 0, "min_p": 0.0, "repeat_penalty": 1.0},
@@ -67,9 +66,9 @@ class OpenAIProtocol(Service):
         ).http_response.json()
         [choice] = answer["choices"]
         message = choice["message"]
-        finish = (
-            "refusal" if message.get("refusal") else _FINISHES.get(choice["finish_reason"], "stop")
-        )
+        finish = self.finish(choice.get("finish_reason"))
+        if message.get("refusal"):
+            finish = "refusal"
         text = message.get("content") or message.get("refusal") or ""
         entries = (choice.get("logprobs") or {}).get("content")
         return Reply(str(text), finish, str(answer.get("model") or ""), steps(entries))

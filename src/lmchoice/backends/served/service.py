@@ -10,8 +10,9 @@ from typing import Any, ClassVar, TypeVar
 
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.finish import as_finish, ending_of
 from lmchoice.answers.question import Prompt
-from lmchoice.answers.replies import Choice, Meter, Reply, Request, Step
+from lmchoice.answers.replies import Choice, Finish, Meter, Reply, Request, Step
 from lmchoice.backends.access import Access
 from lmchoice.backends.served.dispatch import Dispatch, TransientError
 from lmchoice.backends.served.endpoint import Endpoint, Home
@@ -52,6 +53,18 @@ class Service(ABC):
     @abstractmethod
     def _reply(self, request: Request, lists: int) -> Reply:
         """One try, with `lists` alternatives at each step."""
+
+    def finish(self, reason: object) -> Finish:
+        """How a reply ended, from the server's `reason`. An unknown or missing one means cut.
+
+        Call it within the try that got the reply: one that ended in an error is asked for again.
+        """
+        ending = ending_of(reason)
+        if ending == "error":
+            raise TransientError(
+                f"{self.name} at {self.endpoint.url} ended a reply with the reason {reason!r}"
+            )
+        return as_finish(ending)
 
     def _embed(self, texts: Sequence[str]) -> list[list[float]]:
         raise ServiceError(f"{self.backend} has no embeddings")
