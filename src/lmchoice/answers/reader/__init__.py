@@ -9,14 +9,15 @@ from typing import Literal, NamedTuple
 
 from lmchoice.answers.events import stop_texts
 from lmchoice.answers.question import Question
+from lmchoice.answers.reader.extract import Extractor, check_extract
+from lmchoice.answers.reader.thoughts import answer_region, without_thoughts
 from lmchoice.answers.replies import Finish
+
+__all__ = ["MISSES", "Miss", "Reader", "Reading", "check_extract", "without_thoughts"]
 
 Miss = Literal["unparsed", "refused", "empty", "truncated"]
 MISSES: tuple[Miss, ...] = ("unparsed", "refused", "empty", "truncated")
 
-_THOUGHTS = re.compile(
-    r"\A.*</(?:think|thinking|thought)>|<(?:think|thinking|thought)>.*", re.DOTALL
-)
 _DRESS = " \t\r\n*_`'\"“”‘’«»()[]{}<>$.,:;!。"
 _NUMBER = re.compile(
     r"(?<![A-Za-z\d.])(?<![A-Za-z]-)(?<![A-Za-z\d]_)"
@@ -41,10 +42,6 @@ _REFUSAL = re.compile(
 _ARTICLE = re.compile(r"(?:a|A|I)(?: (?!(?:is|or|and|because)\b)[a-z]|['’][a-z])")
 
 
-def without_thoughts(text: str) -> str:
-    return _THOUGHTS.sub("", text)
-
-
 class Reading(NamedTuple):
     answer: int | Miss  # the index of an option, or why there is none
     span: tuple[int, int] | None = None  # where the answer stands in the reply, in characters
@@ -58,8 +55,16 @@ class Reader:
         rules = (rule for rule in question.stop or () if rule != "newline" or forced)
         stops = [text for rule in rules for text in stop_texts(rule)]
         self._parser = Parser(question.options, stops, forced, question.meanings)
+        self._extractor = None if question.extract is None else Extractor(question.extract)
 
     def read(self, text: str, finish: Finish = "stop") -> Reading:
+        if self._extractor and finish != "refusal" and text.strip():
+            place = self._extractor.find(text, *answer_region(text, forced=False))
+            if place is None or not (finish == "stop" or place.closed):
+                return Reading("unparsed" if finish == "stop" else "truncated")
+            if isinstance(answer := self._parser.read(place.text), int):
+                return Reading(answer, (place.start, place.end))
+            return Reading("unparsed")
         return Reading(self._parser.read(text, finish))
 
 
