@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 import tiny
+import torch
 from conftest import SMOL
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
@@ -18,6 +19,7 @@ from transformers import T5Config
 import lmchoice
 from lmchoice import InputError, ModelError
 from lmchoice.backends.huggingface import hardware
+from lmchoice.backends.huggingface.checkpoint import Checkpoint
 
 
 @pytest.fixture
@@ -104,6 +106,67 @@ def test_a_checkpoint_that_cannot_be_used_is_refused(folder, damage, message):
     damage(folder)
     with pytest.raises(ModelError, match=message):
         lmchoice.load(folder)
+
+
+def quantise(folder, dtype, scale_name=None, file="model.safetensors"):
+    """Store each projection as codes, and its scale under `scale_name`."""
+    weights = load_file(folder / "model.safetensors")
+    for key in [key for key in weights if key.endswith("proj.weight")]:
+        scale = weights[key].abs().max() / 127
+        weights[key] = (weights[key] / scale).to(dtype)
+        if scale_name:
+            weights[key.removesuffix("weight") + scale_name] = scale
+    (folder / "model.safetensors").unlink()
+    (torch.save if file.endswith(".bin") else save_file)(weights, folder / file)
+    if "-of-" in file:
+        index = {"metadata": {}, "weight_map": dict.fromkeys(weights, file)}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+
+
+def declare(folder, file, **settings):
+    path = folder / file
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings))
+
+
+FP8 = torch.float8_e4m3fn
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda f: quantise(f, FP8, "weight_scale"), "proj.weight_scale would be dropped"),
+        (lambda f: quantise(f, torch.float16, "weight_scale_inv"), "scale_inv would be dropped"),
+        (lambda f: quantise(f, FP8), "stored as F8_E4M3"),
+        (lambda f: quantise(f, FP8, file="model-1-of-1.safetensors"), "stored as F8_E4M3"),
+        (lambda f: quantise(f, torch.int8, "step"), "stored as I8"),
+        (lambda f: quantise(f, torch.int8, file="pytorch_model.bin"), "stored as int8"),
+        (
+            lambda f: declare(f, "hf_quant_config.json", quantization={"quant_algo": "FP8"}),
+            "ModelOpt's method 'FP8'",
+        ),
+        (
+            lambda f: declare(f, "config.json", quantization_config={"quant_method": "homemade"}),
+            "the method 'homemade'",
+        ),
+    ],
+)
+def test_quantised_weights_are_never_loaded_as_plain_ones(folder, change, cause):
+    change(folder)
+    with pytest.raises(ModelError, match=f"is quantised .*{cause}"):
+        lmchoice.pick(folder, "Pick", [1])
+    with pytest.raises(ModelError, match=f"is quantised .*{cause}"):
+        Checkpoint(str(folder), None, False, causal=False).read_encoder()
+
+
+def test_tensors_that_change_no_weight_are_no_cause_for_refusal(tiny_model, folder):
+    weights = load_file(folder / "model.safetensors")
+    weights["model.position_ids"] = torch.arange(4)
+    weights["vision.block.scale"] = torch.ones(1)
+    weights["model.layers.0.self_attn.k_proj.k_scale"] = torch.ones(1)
+    save_file(weights, folder / "model.safetensors")
+    declare(folder, "hf_quant_config.json", quantization={"quant_algo": None})
+    plain, extended = (lmchoice.pick(model, "Pick", range(9)) for model in (tiny_model, folder))
+    np.testing.assert_array_equal(plain.joint, extended.joint)
 
 
 def test_a_bad_question_is_refused_before_the_weights_are_read(folder):

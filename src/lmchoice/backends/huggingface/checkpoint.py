@@ -16,6 +16,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.utils.hub import cached_file
 
+from lmchoice.backends.huggingface import quantisation
 from lmchoice.errors import LmchoiceError, ModelError
 
 _FINGERPRINTED = {".safetensors", ".bin", ".json", ".model", ".txt", ".jinja", ".py"}
@@ -97,7 +98,9 @@ class Checkpoint:
         # Named outright, because a config can ask for an attention kernel from the hub.
         capped = getattr(self.config.get_text_config(), "attn_logit_softcapping", None)
         fused = self.skeleton._supports_sdpa and not capped
+        self._check_declared_quantisation()
         with self._explaining("weights"):
+            cache = None if download_to is None or self._weight_files(None) else download_to
             loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 self.location,
                 revision=self.commit,
@@ -107,11 +110,10 @@ class Checkpoint:
                 attn_implementation="sdpa" if fused else "eager",
                 use_kernels=False,  # or, on a GPU, code is fetched from the hub and run
                 output_loading_info=True,
-                cache_dir=None
-                if download_to is None or self._weights_are_cached()
-                else download_to,
+                cache_dir=cache,
             )
-        network, report = loaded
+            network, report = loaded
+            self._check_loaded_quantisation(network, report, cache)
         if missing := sorted(report["missing_keys"]):
             raise ModelError(
                 f"{self.name} lacks {len(missing)} of a causal language model's weights "
@@ -123,25 +125,45 @@ class Checkpoint:
 
     def read_encoder(self) -> Any:
         """The network without a head, for embeddings."""
+        self._check_declared_quantisation()
         with self._explaining("weights"):
-            return transformers.AutoModel.from_pretrained(
+            loaded: Any = transformers.AutoModel.from_pretrained(
                 self.location,
                 revision=self.commit,
                 trust_remote_code=self._trust,
                 use_kernels=False,
+                output_loading_info=True,
             )
+            network, report = loaded
+            self._check_loaded_quantisation(network, report, None)
+        return network
 
-    def _weights_are_cached(self) -> bool:
-        def cached(file: str) -> Path | None:
-            found = try_to_load_from_cache(self.location, file, revision=self.commit)
-            return Path(found) if isinstance(found, str) else None
+    def _check_declared_quantisation(self) -> None:
+        with self._explaining("quantisation settings"):
+            modelopt = self.read_json("hf_quant_config.json")
+            quantisation.check_declared(self.name, self.config, modelopt)
 
-        for file in ("model.safetensors", "pytorch_model.bin") if self.commit else ():
-            if index := cached(f"{file}.index.json"):
-                return all(map(cached, set(json.loads(index.read_bytes())["weight_map"].values())))
-            if cached(file):
-                return True
-        return False
+    def _check_loaded_quantisation(self, network: Any, report: Any, cache: Path | None) -> None:
+        files = self._weight_files(cache)
+        quantisation.check_loaded(self.name, network, report["unexpected_keys"], files)
+
+    def _weight_files(self, cache: Path | None) -> list[Path]:
+        """Those that transformers would read, or none unless all are in the folder or `cache`."""
+
+        def present(file: str) -> Path | None:
+            if self.commit is None:
+                return path if (path := Path(self.location, file)).is_file() else None
+            cached = try_to_load_from_cache(self.location, file, cache, revision=self.commit)
+            return Path(cached) if isinstance(cached, str) else None
+
+        for file in "model.safetensors", "pytorch_model.bin":
+            if whole := present(file):
+                return [whole]
+            if index := present(f"{file}.index.json"):
+                names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+                shards = list(filter(None, map(present, names)))
+                return shards if len(shards) == len(names) else []
+        return []
 
     def read(self, reader: Any, what: str) -> Any:
         with self._explaining(what):
