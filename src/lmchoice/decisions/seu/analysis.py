@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import MAX_CONDITIONS, Condition
-from lmchoice.decisions.seu import across, trends
+from lmchoice.decisions.seu import across, keys, trends
 from lmchoice.decisions.seu.cache import Cache, Progress
 from lmchoice.decisions.seu.calibration import maximiser_rates
 from lmchoice.decisions.seu.comparison import compare
@@ -134,7 +134,7 @@ def overview(condition: Condition) -> dict[str, Any]:
 def _calibration(model: ChoiceModel, design: Condition, plan: Plan, cache: Cache) -> dict[str, Any]:
     rows = cache.record(
         "calibration",
-        [asdict(model), model.used(design).fingerprint, plan.sampler.seed],
+        [keys.model_fields(model), model.used(design).fingerprint, plan.sampler.seed],
         f"{model.name}: prior calibration",
         partial(maximiser_rates, model, design, plan.sampler.seed),
     )

@@ -1,7 +1,7 @@
 """Sampling a posterior until it passes its checks."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import Floats
-from lmchoice.decisions.seu import exact, forward
+from lmchoice.decisions.seu import exact, forward, keys
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.settings import METHOD, Sampler
 from lmchoice.store.records import key_of
@@ -157,12 +157,12 @@ def replicas(problem: Problem, seed: int) -> Sequence[Problem]:
 
 
 def fit_key(problem: Problem, sampler: Sampler) -> str:
-    model = problem.model
+    model, pooling = problem.model, problem.pooling
     determinants = {
         "data": [condition.fingerprint for condition in problem.conditions],
-        "model": [model.risky, model.robust, problem.pooling and asdict(problem.pooling)],
-        "priors": dict(model.priors),
-        "sampler": asdict(sampler),
+        "model": [model.risky, model.robust, pooling and keys.pooling_fields(pooling)],
+        "priors": keys.prior_fields(model),
+        "sampler": keys.sampler_fields(sampler),
         "method": METHOD,
     }
     return key_of("fit", determinants)

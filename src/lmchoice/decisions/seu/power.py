@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import Condition
-from lmchoice.decisions.seu import trends
+from lmchoice.decisions.seu import keys, trends
 from lmchoice.decisions.seu.cache import Cache
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.forward import Simulator
@@ -72,7 +72,13 @@ def power(
     cache: Cache,
 ) -> dict[str, Any]:
     """An effect is detected if its robust 90% interval lies wholly on the true side of none."""
-    inputs = [asdict(model), model.used(design).fingerprint, asdict(effect), asdict(scenario), seed]
+    inputs = [
+        keys.model_fields(model),
+        model.used(design).fingerprint,
+        keys.effect_fields(effect),
+        keys.scenario_fields(scenario),
+        seed,
+    ]
     rows = []
     for menus in sorted(set(sizes)):
         one = partial(_simulate, model, design, effect, scenario)

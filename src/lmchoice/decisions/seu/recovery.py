@@ -1,7 +1,7 @@
 """Parameter recovery and simulation-based calibration: fit choosers whose truth is known."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from lmchoice.decisions.data import Condition, Floats
-from lmchoice.decisions.seu import forward
+from lmchoice.decisions.seu import forward, keys
 from lmchoice.decisions.seu.cache import Cache
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.posterior import sample
@@ -55,7 +55,8 @@ def recover(
 ) -> dict[str, Any]:
     """For the published and the robust form: each parameter's errors, coverage and ranks."""
     simulator = forward.Simulator(model, design)
-    inputs = [asdict(model), model.used(design).fingerprint, asdict(scenario), seed]
+    fingerprint = model.used(design).fingerprint
+    inputs = [keys.model_fields(model), fingerprint, keys.scenario_fields(scenario), seed]
     jobs = [partial(_simulate, model, simulator, scenario, seed, index) for index in range(runs)]
     results = cache.simulations("simulation", inputs, model.name, jobs)
     return {
