@@ -73,13 +73,17 @@ def check_writable(path: Path, inputs: Iterable[Path | None] = ()) -> None:
         raise StorageError(f"cannot write {path}: it is a folder")
     if not path.parent.is_dir():
         raise StorageError(f"cannot write {path}: there is no folder {path.parent}")
+    check_not_input(path, inputs)
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise StorageError(f"cannot write {path}: permission denied")
+
+
+def check_not_input(path: Path, inputs: Iterable[Path | None]) -> None:
     for source in filter(None, inputs):
         if path.is_file() and source.exists() and path.samefile(source):
             raise StorageError(
                 f"cannot write {path}: that would overwrite the input {source}; give another name"
             )
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise StorageError(f"cannot write {path}: permission denied")
 
 
 def write_text(path: Path, text: str) -> None:

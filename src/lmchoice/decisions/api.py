@@ -11,7 +11,7 @@ import pandas as pd
 from lmchoice.cluster import connect
 from lmchoice.decisions.data import MAX_PRESENTATIONS, Condition
 from lmchoice.decisions.inputs.pools import Source
-from lmchoice.decisions.inputs.reading import Data, read_conditions, read_predictors
+from lmchoice.decisions.inputs.reading import Data, as_sources, read_conditions, read_predictors
 from lmchoice.decisions.reports import check as check_report
 from lmchoice.decisions.reports import fit as fit_report
 from lmchoice.decisions.seu.analysis import analyse, check_plan, overview
@@ -23,7 +23,7 @@ from lmchoice.decisions.seu.settings import Plan, Sampler
 from lmchoice.errors import InputError
 from lmchoice.report.parts import Report
 from lmchoice.report.publish import publish
-from lmchoice.store.folder import RunFolder, open_folder, software
+from lmchoice.store.folder import RunFolder, check_spares, open_folder, software
 from lmchoice.store.records import key_of
 
 if TYPE_CHECKING:
@@ -91,8 +91,11 @@ def fit(
     The default model is m_21 if every condition has risky choices, and otherwise m_01. `design`
     implies `hierarchical`. With `out`, draws and a report are kept, and no fit is repeated.
     """
+    sources = as_sources(data)
+    if out is not None:
+        check_spares(Path(out), [*sources, features, lotteries, orders, risky_orders, design])
     conditions = read_conditions(
-        data,
+        sources,
         features=features,
         lotteries=lotteries,
         orders=orders,
@@ -158,7 +161,10 @@ def check(
     rng = np.random.default_rng(Sampler(seed=seed).seed)
     menus = [menus] if isinstance(menus, int) else menus
     if design is not None and not isinstance(design, Design):
-        design = read_conditions(design)[0]
+        sources = as_sources(design)
+        if out is not None:
+            check_spares(Path(out), sources)
+        design = read_conditions(sources)[0]
     condition = _design(design or Design(), menus, for_power, rng)
     has_risky = isinstance(design, Condition) and design.risky
     default = "m_31" if kappa is not None else "m_21" if has_risky else "m_01"

@@ -1,9 +1,8 @@
 """Computing a study's missing cells, one model at a time or on a cluster."""
 
 import gc
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -145,18 +144,19 @@ class Runner:
         return costs
 
     def _compute(self, work: Work) -> None:
-        model, scratch = self.open(work.ref), self.folder.path / ".weights"
-        try:
+        model = self.open(work.ref)
+        with ExitStack() as stack:
+            scratch = (
+                stack.enter_context(self.folder.scratch()) if self.machine.free_weights else None
+            )
+            stack.callback(model.unload)
             chosen = self._announce(model)
-            model.load(scratch if self.machine.free_weights else None)
+            model.load(scratch)
             self.progress.restart_clock()
             for batch in work.batches(model):
                 for share, records in batch.compute(model):
                     self.folder.records.put(records | chosen)
                     self.progress.advance(share * work.parameters * batch.tokens)
-        finally:
-            model.unload()
-            shutil.rmtree(scratch, ignore_errors=True)
 
     def _spread(self, works: list[Work], cluster: Cluster) -> None:
         chosen: dict[ModelRef, dict[str, str]] = {}

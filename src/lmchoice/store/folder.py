@@ -1,7 +1,10 @@
 """A run folder, held by one process at a time. docs/run-folder.md gives its format."""
 
 import json
+import os
 import platform
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -12,13 +15,18 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lmchoice.errors import StorageError
-from lmchoice.files import write_json
+from lmchoice.files import check_not_input, write_json
 from lmchoice.store.records import Records
 
 FORMAT = 2
 
 _MANIFEST = "run.json"
-_OUR_NAMES = ("records.sqlite", "report.html", "summary.json", "tables", "figures", "draws")
+_LOCK = ".lmchoice.lock"
+_RECORDS = "records.sqlite"
+_PAGES = ("report.html", "summary.json")
+_FILES = (_MANIFEST, *(_RECORDS + end for end in ("", "-wal", "-shm", "-journal")), *_PAGES)
+_SUBFOLDERS = ("tables", "figures", "draws")
+_SCRATCH = ".lmchoice-scratch"  # begins a scratch folder's name, and names the mark within it
 
 
 @dataclass
@@ -37,6 +45,7 @@ class RunFolder:
         self.path = path
         self.manifest = manifest
         self.records = records
+        self._written = _report_files(manifest)
 
     @property
     def contents(self) -> Any:
@@ -46,7 +55,28 @@ class RunFolder:
         return self.manifest.contents
 
     def save_manifest(self) -> None:
+        """This claims the `outputs`, so it comes before they are written. None may be a user's."""
+        claimed = _report_files(self.manifest)
+        for name in sorted(claimed):
+            path = self.path / name
+            if path.is_symlink() or (name not in self._written and path.exists()):
+                raise StorageError(
+                    f"the report would overwrite {path}, which lmchoice did not write: "
+                    "move it, and give the command again"
+                )
         write_json(self.path / _MANIFEST, vars(self.manifest))
+        self._written = claimed
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A new folder, removed after the block or, after a kill, on the next opening."""
+        with _explaining(self.path):
+            path = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH}-", dir=self.path))
+            (path / _SCRATCH).touch()
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
 
     def subfolder(self, name: str) -> Path:
         with _explaining(self.path):
@@ -63,7 +93,7 @@ def open_folder(path: Path, *, create: str | None = None) -> Iterator[RunFolder]
                 _check_can_begin(path, create)
                 path.mkdir(parents=True, exist_ok=True)
             try:
-                stack.enter_context(FileLock(path / ".lock", timeout=0))
+                stack.enter_context(FileLock(path / _LOCK, timeout=0))
             except Timeout:
                 raise StorageError(f"another process is using the run folder {path}") from None
             if create and not is_run_folder(path):
@@ -73,8 +103,23 @@ def open_folder(path: Path, *, create: str | None = None) -> Iterator[RunFolder]
             raise StorageError(
                 f"{path} holds a {manifest.kind} run: give another folder for {create}"
             )
-        records = stack.enter_context(closing(Records(path / "records.sqlite")))
+        for mark in list(path.glob(f"{_SCRATCH}-*/{_SCRATCH}")):
+            shutil.rmtree(mark.parent, ignore_errors=True)
+        finished = manifest.contents is not None
+        records = stack.enter_context(closing(Records(path / _RECORDS, begun=finished)))
         yield RunFolder(path, manifest, records)
+
+
+def check_spares(path: Path, inputs: Iterable[object]) -> None:
+    """Refuse a run in the folder `path` that would overwrite or remove a file that it reads.
+
+    Those of `inputs` that are not paths, such as None or a DataFrame, are passed over.
+    """
+    files = [Path(source) for source in inputs if isinstance(source, str | os.PathLike)]
+    with _explaining(path):
+        if is_run_folder(path):
+            for name in *_FILES, *_read_manifest(path / _MANIFEST).outputs:
+                check_not_input(path / name, files)
 
 
 def is_run_folder(path: Path) -> bool:
@@ -89,7 +134,7 @@ def software(packages: Iterable[str]) -> dict[str, str]:
 def _check_can_begin(path: Path, kind: str | None) -> None:
     if kind is None:
         raise StorageError(f"{path} is not a run folder: it has no {_MANIFEST}")
-    if taken := [name for name in _OUR_NAMES if (path / name).exists()]:
+    if taken := [name for name in (*_FILES, *_SUBFOLDERS) if os.path.lexists(path / name)]:
         raise StorageError(
             f"{path} is not a run folder, and a run would overwrite its {taken[0]}: "
             "give another folder"
@@ -104,9 +149,19 @@ def _read_manifest(path: Path) -> Manifest:
                 f"{path.parent} has format {data['format']}, and this lmchoice reads up to "
                 f"{FORMAT}: upgrade lmchoice"
             )
-        return Manifest(**{"begun_in": data["format"], **data, "format": FORMAT})
-    except (ValueError, KeyError, TypeError) as error:
-        raise StorageError(f"{path} is not the manifest of a run folder: {error!r}") from error
+        manifest = Manifest(**{"begun_in": data["format"], **data, "format": FORMAT})
+        if not all(isinstance(name, str) for name in [manifest.kind, *manifest.outputs]):
+            raise TypeError("its kind and outputs must be texts")
+        return manifest
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise StorageError(
+            f"{path} is damaged, or is not the manifest of a run folder "
+            f"({type(error).__name__}: {error}): restore it from a copy, or give another folder"
+        ) from error
+
+
+def _report_files(manifest: Manifest) -> set[str]:
+    return {*manifest.outputs, *_PAGES} if manifest.outputs else set()
 
 
 @contextmanager

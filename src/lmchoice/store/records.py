@@ -4,11 +4,14 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from lmchoice.errors import StorageError
+
+_SMALLEST_PAGE = 512
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 def key_of(kind: str, determinants: object) -> str:
@@ -20,17 +23,28 @@ def key_of(kind: str, determinants: object) -> str:
 class Records:
     """JSON values by key. A record is never changed or removed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, begun: bool = False) -> None:
+        """`begun` says that the file has been used before, so that an empty one is damaged."""
         self._path = path
-        with self._explaining():
+        if (
+            begun and path.is_file() and path.stat().st_size < _SMALLEST_PAGE
+        ):  # SQLite would begin it anew
+            raise self._damaged("it is empty")
+        with self._explaining(), ExitStack() as unless_sound:
             self._database = sqlite3.connect(path)
+            unless_sound.callback(self.close)
             # A commit is then one append, with no wait for the disk: safe against a killed process,
             # while a power cut can lose the last few. Exclusive, so that network drives work too.
             for pragma in "locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = NORMAL":
                 self._database.execute(f"PRAGMA {pragma}")
+            # Damage to the index raises nothing: it hides records, which would be bought again.
+            [verdict] = self._database.execute("PRAGMA integrity_check(1)").fetchone()
+            if verdict != "ok":
+                raise self._damaged(verdict.splitlines()[-1])
             self._database.execute(
                 "CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, value TEXT NOT NULL)"
             )
+            unless_sound.pop_all()
 
     def __contains__(self, key: str) -> bool:
         with self._explaining():
@@ -47,7 +61,10 @@ class Records:
                 query = "SELECT value FROM records WHERE key = ?"
                 if (row := self._database.execute(query, (key,)).fetchone()) is None:
                     raise StorageError(f"{self._path} lacks the record {key}: run the study again")
-                values.append(json.loads(row[0]))
+                try:
+                    values.append(json.loads(row[0]))
+                except (ValueError, TypeError) as error:
+                    raise self._damaged(f"the record {key} cannot be read") from error
         return values
 
     def put(self, values: Mapping[str, object]) -> None:
@@ -66,5 +83,13 @@ class Records:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
-            raise StorageError(f"cannot use {self._path}: {error}") from error
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if getattr(error, "sqlite_errorname", "").startswith(_DAMAGE):
+                raise self._damaged(str(error)) from error
+            raise StorageError(f"cannot use {self._path}: {error!s:.200}") from error
+
+    def _damaged(self, cause: str) -> StorageError:
+        return StorageError(
+            f"{self._path} is damaged ({cause}). Restore it from a copy; or move it away, and the "
+            "run's own command computes or buys every record again"
+        )

@@ -28,7 +28,7 @@ def read_conditions(
     temperatures: Sequence[float] | None = None,
 ) -> list[Condition]:
     """In the order of `data`. `temperatures` has one value for each condition."""
-    sources = _sources(data)
+    sources = as_sources(data)
     tables = zip(CONTEXTS, (features, lotteries), strict=True)
     pools = {context: Pools(each, context) for context, each in tables if each is not None}
     listings = [Path(each) if each else None for each in (orders, risky_orders)]
@@ -55,7 +55,7 @@ def read_conditions(
     return conditions if temperatures is None else _heated(conditions, temperatures)
 
 
-def _sources(data: Data) -> list[Source | Condition]:
+def as_sources(data: Data) -> list[Source | Condition]:
     several = isinstance(data, Iterable) and not isinstance(data, str | pd.DataFrame | Mapping)
     sources: list[Any] = list(cast(Iterable[Any], data)) if several else [data]
     for each in sources:
