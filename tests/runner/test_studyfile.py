@@ -89,3 +89,31 @@ def test_a_mistake_is_refused_with_its_line(read, text, message):
 def test_a_file_must_name_its_kind(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("prompt: Rank player #3 for me", "ends as 'Rank player'"),
+        ("prompt: What does # mean?", "ends as 'What does'"),
+        ("system: #1 rule is honesty", "ends as ''"),
+        ("options:\n- red #f00\n- blue", "ends as 'red'"),
+        ("options: [€5,000, €9,500]", "€5,000 may be one value or two"),
+        ("options: [$1,250,$3,750]", r"\$1,250 may be"),
+        ("scores: [0,5, 1,5]", "0,5 may be"),
+        ("rows: [{prompt: Well, why not, weight: 1}]", "leaves 'why not' on its own"),
+    ],
+)
+def test_a_text_that_yaml_would_cut_is_refused(read, text, message):
+    with pytest.raises(InputError, match=rf"line \d: .*{message}"):
+        read("kind: survey\n" + text)
+
+
+def test_comments_and_plain_lists_are_left_alone(read):
+    study = read(
+        "\ufeffkind: survey #mine\r\nprompt: Is C# good?  # a comment\r\nsystem: 'No. #1' # too\r\n"
+        "prefill: # none\r\nseed: 3 #odd\r\ntable: my file.csv # here\r\n"
+        "options: [100,200,\r\n  300,400]\r\nrows: [{a: , b: 1}]\r\n"
+    )
+    assert (study.prompt, study.system, study.seed) == ("Is C# good?", "No. #1", 3)
+    assert study.options == ("100", "200", "300", "400")

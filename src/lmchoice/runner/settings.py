@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -14,16 +14,41 @@ from lmchoice.backends.served.endpoint import check_url
 from lmchoice.runner.cells import ModelRef
 from lmchoice.runner.studyfile import Settings
 
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+# {name} is a value, {{name}} is the text {name}, and {{{name}}} is a value between braces.
+_BRACED = re.compile(r"\{(?:(\{)(\{)?)?([^{}\n]{1,200})\}(?(1)\})(?(2)\})")
+_WORD = re.compile(r"\w+")
 
 
 def fill(template: str, values: Mapping[str, object]) -> str:
-    """Replace each {name}. Other braces, and braces within the values, stay as they are."""
-    return _PLACEHOLDER.sub(lambda match: str(values[match[1]]), template)
+    """Replace each {name}. Other braces, and braces within the values, stay as they are.
+
+    A name that is more than one word is a placeholder only if `values` has it.
+    """
+
+    def filled(match: re.Match[str]) -> str:
+        name = match[3]
+        if name not in values and not _WORD.fullmatch(name):
+            return match[0]
+        if _is_literal(match):
+            return f"{{{name}}}"
+        return f"{{{values[name]}}}" if match[2] else str(values[name])
+
+    return _BRACED.sub(filled, template)
 
 
-def placeholders_in(template: str) -> list[str]:
-    return _PLACEHOLDER.findall(template)
+def placeholders_in(template: str, is_known: Callable[[str], bool] = lambda _: False) -> list[str]:
+    """The names to fill: each single word between braces, and any other text that `is_known`."""
+    names = (match[3] for match in _BRACED.finditer(template) if not _is_literal(match))
+    return [name for name in names if _WORD.fullmatch(name) or is_known(name)]
+
+
+def literals_in(template: str) -> list[str]:
+    """The texts between doubled braces."""
+    return [match[3] for match in _BRACED.finditer(template) if _is_literal(match)]
+
+
+def _is_literal(match: re.Match[str]) -> bool:
+    return bool(match[1]) and not match[2]
 
 
 def placeholders(*, allowed: Iterable[str] = (), required: Iterable[str] = ()) -> AfterValidator:

@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from lmchoice.errors import InputError
+from lmchoice.runner.yaml_pitfalls import pitfall
 
 MAX_CHARACTERS = 1_000_000
 _MAX_VALUES = 200_000  # aliases can make a short file stand for far more
@@ -34,6 +35,7 @@ class StudyFile:
     def __init__(self, text: str, name: str, folder: Path | None = None) -> None:
         self.name = name
         self.folder = folder  # what relative paths in the file start from
+        self._text = text
         self._lines: dict[Place, int] = {}
         try:
             root = yaml.compose(text, yaml.SafeLoader)
@@ -95,6 +97,8 @@ class StudyFile:
         self._lines.setdefault(place, node.start_mark.line + 1)
         if len(self._lines) > _MAX_VALUES:
             raise InputError(f"{self.name} holds more than {_MAX_VALUES:,} values")
+        if problem := pitfall(node, self._text, place):
+            raise InputError(f"{self.at(place)}: {problem}")
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*place, i)) for i, item in enumerate(node.value)]
         if isinstance(node, yaml.ScalarNode):
