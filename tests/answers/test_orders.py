@@ -154,3 +154,58 @@ def test_an_option_that_says_options_stays_text():
 def test_a_listing_that_cannot_work_is_refused(text, options, changes, cause):
     with pytest.raises(InputError, match=cause):
         lmchoice.pick(Liker(), text, options, **changes)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "All of the above", "none of the above.", "All the above", "Both of the above are wrong",
+        "All of the above cause rain", "None of these", "Any of the preceding options",
+        "Not listed above", "All of the following", "The first two", "Both A and B", "A & C",
+        "(a) and (b) only", "A, B and C", "Neither B nor C", "Either A or B will do", "Same as A",
+        "Options 1 and 3", "A and B are correct", "A+B", "Ninguna de las anteriores", "以上都不对",
+    ],
+)  # fmt: skip
+def test_options_that_point_at_others_keep_their_order(option):
+    liker = Liker()
+    d = lmchoice.pick(liker, TEXT, [*FRUIT[:3], option], labels="letters", orders="all")
+    assert list(liker.prompts.values()) == [
+        f"Which?\nA. fig\nB. pear\nC. plum\nD. {option}\nAnswer."
+    ]
+    assert d.audit is None
+    assert "keep their order" in d.prompt.notes[0]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "Above average", "65 and above", "All below 18", "None", "Both", "Vitamins A and C",
+        "x and y", "1 or 2", "I and II only", "A is better than B", "Option A", "The first answer",
+        "Both A and R are true", "A or B testing", "Some previous experience", "One above par",
+        "A long essay. " * 10 + "I like all of the above.",
+    ],
+)  # fmt: skip
+def test_other_options_are_reordered(option):
+    question = Question(Prompt(TEXT), (*FRUIT[:3], option), labels="letters", orders=4)
+    assert design_of(question).orders == 4
+
+
+def test_numbers_point_at_lines_that_are_numbered():
+    question = Question(Prompt(TEXT), ("fig", "pear", "1 and 2"), labels="numbers", orders=3)
+    assert design_of(question).orders == 1
+
+
+def test_twin_options_are_told_apart_in_the_audit():
+    liker = Liker(position={0: 1.0})
+    d = lmchoice.pick(liker, TEXT, ["fig", "fig"], labels="letters", orders="all")
+    assert d.probabilities == pytest.approx([0.5, 0.5])
+    assert d.audit.flip_rate == 1
+
+
+def test_a_barely_answered_order_has_no_verdict_unless_a_stop_is_given():
+    liker = Liker(content={"fig": 2.0}, position={0: 1.0, 1: -9.0}, babble=4.0)
+    asked = {"labels": "letters", "orders": "all"}
+    audit = lmchoice.pick(liker, TEXT, FRUIT[:2], **asked).audit
+    assert (audit.modes, audit.flip_rate, audit.pull("content")) == (["fig", None], None, None)
+    strict = lmchoice.pick(liker, TEXT, FRUIT[:2], **asked, stop="end").audit
+    assert (strict.modes, strict.flip_rate) == (["fig", "pear"], 1)

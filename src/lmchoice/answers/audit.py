@@ -25,6 +25,7 @@ class Audit:
 
     question: Question
     joint: Floats
+    answered: NDArray[np.bool_]  # by showing: neither it nor the mean was barely answered
     samples: int | None = None  # replies to each showing, if they were counted
 
     @property
@@ -39,25 +40,48 @@ class Audit:
 
     @cached_property
     def probabilities(self) -> Floats:
-        """[showings, options], given a valid answer. NaN where there is none."""
+        """[showings, options], given a valid answer. NaN where a showing gives no verdict."""
+        if self.question.is_default:
+            return metrics.normalised(self.joint * self.answered[:, None])
         return metrics.normalised(self.joint)
+
+    @cached_property
+    def _top_places(self) -> NDArray[np.int64]:
+        """Each order's mode by number, since under labels two options may be alike; or -1."""
+        options, rows = self.question.options, self.probabilities[: self.design.orders]
+        ranked = np.array(sorted(range(len(options)), key=lambda i: (len(options[i]), options[i])))
+        return np.where(np.isnan(rows[:, 0]), -1, ranked[rows[:, ranked].argmax(1)])
 
     @cached_property
     def modes(self) -> list[str | None]:
         """Each order's most probable option."""
-        rows = self.joint[: self.design.orders]
-        return [metrics.mode(row, self.question.options) if row.any() else None for row in rows]
+        return [None if place < 0 else self.question.options[place] for place in self._top_places]
 
     @property
     def unanswered(self) -> int:
-        """How many orders have no valid answer."""
+        """How many orders give no verdict."""
         return self.modes.count(None)
 
     @cached_property
     def flip_rate(self) -> float | None:
         """The share of pairs of answered orders whose modes differ."""
-        modes = [self.question.options.index(mode) for mode in self.modes if mode is not None]
-        return _disagreement(np.array(modes)) if len(modes) > 1 else None
+        modes = self._top_places[self._top_places >= 0]
+        return _disagreement(modes) if len(modes) > 1 else None
+
+    @cached_property
+    def flip_rate_upper(self) -> float:
+        """The flip rate if each order whose mode is in doubt disagrees with every other.
+
+        It is in doubt if it was barely answered, or if its unread replies could change it.
+        """
+        count = self.design.orders
+        sure = self.answered[:count]
+        if self.samples is not None:
+            counts = np.sort(np.rint(self.joint[:count] * self.samples), axis=1)
+            unread = self.samples - counts.sum(1)
+            sure = sure & ((unread == 0) | (counts[:, -1] - counts[:, -2] > unread))
+        agreeing = np.bincount(self._top_places[sure])
+        return float(1 - agreeing @ (agreeing - 1) / (count * (count - 1)))
 
     @cached_property
     def noise_flip_rate(self) -> float | None:
@@ -65,7 +89,8 @@ class Audit:
         if self.samples is None or self.flip_rate is None:
             return None
         counts = np.rint(self.joint[: self.design.orders] * self.samples).astype(np.int64)
-        sizes, pooled = counts.sum(1)[counts.any(1)], counts.sum(0) / counts.sum()
+        counts = counts[self._top_places >= 0]
+        sizes, pooled = counts.sum(1), counts.sum(0) / counts.sum()
         generator = np.random.default_rng(0)
         drawn = (generator.multinomial(sizes, pooled).argmax(1) for _ in range(_SIMULATIONS))
         return float(np.mean([_disagreement(modes) for modes in drawn]))
@@ -73,9 +98,9 @@ class Audit:
     @cached_property
     def worst(self) -> tuple[int, float] | None:
         """The order that is furthest from the order-averaged answer, and its TV from that."""
-        total = self.joint[: self.design.orders].sum(0)
-        if not total.any():
+        if self.unanswered == self.design.orders:
             return None
+        total = self.joint[: self.design.orders].sum(0)
         rows = self.probabilities[: self.design.orders]
         distances = metrics.total_variation(rows, total / total.sum())
         return int(np.nanargmax(distances.round(12))), float(np.nanmax(distances))
@@ -86,7 +111,7 @@ class Audit:
 
         Each is taken over showings in which it alone moves, and evenly. So one that the model
         ignores is exactly uniform. `line` is by position with the labels left in their places.
-        A figure is None if a showing that it needs has no valid answer, which would unbalance it.
+        A figure is None if a showing that it needs gives no verdict, which would unbalance it.
         """
         design, by_option = self.design, self.probabilities
         options, labels = (np.array(each) for each in zip(*design.showings, strict=True))

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lmchoice.answers.audit import Audit
 from lmchoice.answers.detours import KEPT, Detour
-from lmchoice.answers.distribution import Distribution, Searched
-from lmchoice.answers.orders import design_of
+from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution, Searched
+from lmchoice.answers.metrics import Floats
+from lmchoice.answers.orders import design_of, fixing_option
 from lmchoice.answers.question import Question
 from lmchoice.answers.reader import Miss
 from lmchoice.answers.sample import Sample
@@ -18,12 +20,19 @@ from lmchoice.answers.sample import Sample
 def averaged(question: Question, shown: Sequence[Distribution]) -> Distribution:
     """`shown` has one setting's result, all of one kind, for each of `shown_questions`."""
     first = shown[0]
+    if option := fixing_option(question):
+        note = (
+            f"The option {option[:60]!r} points at others by their place, so the options keep "
+            "their order, and there is no audit."
+        )
+        first = replace(first, prompt=replace(first.prompt, notes=(*first.prompt.notes, note)))
     if len(shown) == 1:
         return first if question.open else replace(first, question=question)
     orders = shown[: design_of(question).orders]
     joint = np.array([d.joint for d in shown])
     notes = tuple(dict.fromkeys(note for d in shown for note in d.prompt.notes))
     ceilings = [d.ceiling for d in orders if d.ceiling is not None]
+    answered = is_answered(joint.sum(1)) & is_answered(joint[: len(orders)].mean(0).sum())
     return replace(
         first,
         question=question,
@@ -34,8 +43,13 @@ def averaged(question: Question, shown: Sequence[Distribution]) -> Distribution:
         sample=first.sample and _pooled([d.sample for d in orders if d.sample]),
         ceiling=np.mean(ceilings, axis=0) if ceilings else None,
         search=first.search and _mean_search([d.search for d in orders if d.search]),
-        audit=Audit(question, joint, first.sample.size if first.sample else None),
+        audit=Audit(question, joint, answered, first.sample.size if first.sample else None),
     )
+
+
+def is_answered(valid_mass: Floats) -> NDArray[np.bool_]:
+    """More than barely, whatever the event. 10 replies of 100 are, however their shares round."""
+    return valid_mass >= BARELY_ANSWERED - 1e-12
 
 
 def _mean_detours(orders: Sequence[Distribution]) -> tuple[Detour, ...]:

@@ -8,6 +8,7 @@ from itertools import permutations
 from math import factorial
 from typing import NamedTuple
 
+from lmchoice.answers.positional import positional_option
 from lmchoice.answers.question import OPTIONS_HERE, Prompt, Question, with_options
 
 ALL_UP_TO = 720  # orders; `all` means a balanced design beyond this
@@ -31,7 +32,15 @@ class Design(NamedTuple):
 
 
 def design_of(question: Question) -> Design:
-    return _design(len(question.options), question.orders, question.labels is not None)
+    orders = None if fixing_option(question) else question.orders
+    return design_for(len(question.options), orders, question.labels is not None)
+
+
+def fixing_option(question: Question) -> str | None:
+    """If other orders were asked for: an option whose meaning they would change."""
+    if question.orders in (None, 1):
+        return None
+    return positional_option(question.options, question.labels == "numbers")
 
 
 def shown_questions(
@@ -71,7 +80,8 @@ def _with_list(prompt: Prompt, listed: str) -> Prompt:
 
 
 @lru_cache(256)
-def _design(size: int, wanted: int | str | None, labelled: bool) -> Design:
+def design_for(size: int, wanted: int | str | None, labelled: bool) -> Design:
+    """For `size` options that may stand anywhere. `wanted` is a question's `orders`."""
     given = tuple(range(size))
     if wanted in (None, 1) or size == 1:
         return Design((Showing(given, given),), 1, (), ())
