@@ -87,3 +87,18 @@ class Liker:
         noise = np.random.default_rng(request.own_seed).gumbel(size=len(logits))
         token = int(np.argmax(logits + request.decoding.temperature * noise))
         return Reply("Hard to say." if token == OTHER else f"**{LETTERS[token]}**")
+
+
+@dataclass
+class Talker(Liker):
+    """Gives in turn the replies on its prompt's first line, which has / between them."""
+
+    exact: bool = False
+
+    def reply(self, request):
+        self.read += 1
+        texts = self.render(request.prompt).text.split("\n")[0].split("/")
+        text = texts[request.replicate % len(texts)]
+        if text == "<refusal>":
+            return Reply("", "refusal")
+        return Reply(text.removesuffix("<cut>"), "length" if text.endswith("<cut>") else "stop")

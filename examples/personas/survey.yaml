@@ -13,6 +13,5 @@ prompt: |-
   {options}
   Reply with one letter.
 prefill: "Answer:"
-stop: [end, newline, ".", ")"]
 labels: letters
 orders: all

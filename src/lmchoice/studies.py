@@ -117,6 +117,7 @@ def run(
     ray: str | None = None,
     labels: str | None = None,
     orders: int | str | None = None,
+    extract: str | None = None,
     max_tv: float | None = None,
     min_valid_mass: float | None = None,
     max_flip_rate: float | None = None,
@@ -127,10 +128,15 @@ def run(
     A model that fails, or meets `max_requests`, is listed in the result's `failures`, and the
     others finish. With `free_weights`, weights that had to be downloaded are deleted after use.
     A `dry_run` computes and writes nothing; its summary holds what each served model would cost.
-    `ray` is the address of a cluster for the local models. The rest replace a survey's keys.
+    `ray` is the address of a cluster for the local models.
+    `labels`, `orders`, `extract` and the three thresholds replace a survey's keys.
     """
     changes = {"precision": precision, "labels": labels, "orders": orders, "max_tv": max_tv}
-    changes |= {"min_valid_mass": min_valid_mass, "max_flip_rate": max_flip_rate}
+    changes |= {
+        "min_valid_mass": min_valid_mass,
+        "max_flip_rate": max_flip_rate,
+        "extract": extract,
+    }
     settings = read_study(study, quick=quick, changes=changes)
     if ray is not None and free_weights:
         raise InputError("--free-weights does not go with --ray: each worker uses its own cache")

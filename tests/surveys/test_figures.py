@@ -15,7 +15,7 @@ from lmchoice import InputError
 YES_75, YES_25 = f"yes={log(3)}", f"no={log(3)}"
 PEOPLE = [
     {"id": "ann", "likes": YES_75, "age": "young", "weight": 3},
-    {"id": "bo", "likes": f"{YES_25} babble={log(36)}", "age": "Young", "weight": 1},
+    {"id": "bo", "likes": f"{YES_25} babble={log(16)}", "age": "Young", "weight": 1},
     {"id": "cy", "likes": "", "age": "old", "weight": 4},
 ]
 ASKED = {"rows": PEOPLE, "options": ["yes", "no"], "groups": ["age"]}
@@ -23,19 +23,19 @@ ASKED = {"rows": PEOPLE, "options": ["yes", "no"], "groups": ["age"]}
 
 def test_rows_count_by_weight_whatever_their_valid_mass(survey):
     _, tables = survey(**ASKED, target=[40, 60])
-    assert tables["rows"].valid_mass.tolist() == pytest.approx([1, 0.1, 1], rel=1e-5)
+    assert tables["rows"].valid_mass.tolist() == pytest.approx([1, 0.2, 1], rel=1e-5)
     yes = tables["shares"].query("option == 'yes'").set_index("group").probability
     assert yes.to_dict() == pytest.approx({"all": 4.5 / 8, "age=young": 2.5 / 4, "age=old": 0.5})
     questions = tables["questions"]
     assert questions.tv[0] == pytest.approx(4.5 / 8 - 0.4)
     assert questions.tv[1:].isna().all()  # a population's target is no group's
-    assert questions.valid_mass[0] == pytest.approx(7.1 / 8)
-    assert tables["groups"].valid_mass.tolist() == pytest.approx([7.1 / 8, 3.1 / 4, 1])
+    assert questions.valid_mass[0] == pytest.approx(7.2 / 8)
+    assert tables["groups"].valid_mass.tolist() == pytest.approx([7.2 / 8, 3.2 / 4, 1])
 
 
 def test_a_row_with_too_little_valid_mass_leaves_with_its_target(survey):
     rows = [row | {"target": t} for row, t in zip(PEOPLE, ["yes", "no", "1|1"], strict=True)]
-    done, tables = survey(**ASKED | {"rows": rows}, exclude=0.2)
+    done, tables = survey(**ASKED | {"rows": rows}, exclude=0.3)
     assert tables["rows"].excluded.tolist() == [False, True, False]
     assert tables["shares"].target[0] == pytest.approx(5 / 7)
     assert tables["shares"].probability[0] == pytest.approx(4.25 / 7)
@@ -47,7 +47,7 @@ def test_people_crossed_with_questions_meet_a_table_of_targets(survey):
         "people.csv": "age,town,likes,weight\nyoung,a,tea=1,1\nold,a,,1\nold,b,tea=-1,2\n",
         "items.csv": "question,options\nDrink?,tea|milk\nPet?,cat|dog|eel\n",
         "goals.csv": "question,age,town,option,share\ndrink?,,,tea,30%\nDrink?,,,Milk,70%\n"
-        "Drink?,OLD,b,milk,1\nPet?,young,,eel,2\nPet?,young,,cat,6\n",
+        "Drink?,OLD,b,milk,1\nPet?,young,,eel,2\nPet?,young,,cat,6\nPet?,young,,dog,0\n",
     }
     keys = {"table": ["people.csv", "items.csv"], "groups": ["age", "town"], "targets": "goals.csv"}
     _, tables = survey(files=files, **keys, prompt="{likes} {question}\n{options}")
@@ -132,9 +132,9 @@ def test_sampled_rows_that_share_a_prompt_do_not_add_precision(survey):
         (["--max-tv", 0.2, "--min-valid-mass", 0.7], 0, ""),
         (["--max-tv", 0.1], 1, "TV is 0.1625, above 0.1"),
         (
-            ["--min-valid-mass", 0.8],
+            ["--min-valid-mass", 0.85],
             1,
-            "valid mass is 0.775, below 0.8, for 'yes | no' (age=young)",
+            "valid mass is 0.8, below 0.85, for 'yes | no' (age=young)",
         ),
         (["--orders", "all", "--max-flip-rate", 0], 0, ""),
         (["--max-flip-rate", 0], 2, "needs `orders`"),

@@ -68,7 +68,7 @@ def test_each_whole_prompt_is_a_question_and_unused_columns_are_named(survey):
     [
         ("liking,options\nx,a|b", {}, r"\{likes\} in the prompt needs a column 'likes'"),
         ("likes,options\nx,a|b\ny,a", {}, "t.csv, row 3: give two or more options"),
-        ("likes,options\nx,a|b|a", {}, "row 2: option 'a' is repeated"),
+        ("likes,options\nx,a|b|a", {"labels": None}, "row 2: option 'a' is repeated"),
         ("likes,options\nx,", {}, "row 2: there are no options"),
         ("likes,options,target\nx,a|b,0.5|0.4", {}, "row 2: the target shares sum to 0.9"),
         ("likes,options,target\nx,a|b,1|2|3", {}, "2 options and 3 target shares"),

@@ -31,6 +31,7 @@ def run(
     quick: Annotated[bool, Option("--quick", help="A built-in's smallest useful size.")] = False,
     labels: flags.Labels = None,
     orders: flags.Orders = None,
+    extract: flags.Extract = None,
     max_tv: Annotated[
         float | None, Option(metavar="TV", help="Exit 1 if a question is further from its target.")
     ] = None,
@@ -79,6 +80,7 @@ def run(
                 ray=ray,
                 labels=labels,
                 orders=orders,
+                extract=extract,
                 max_tv=max_tv,
                 min_valid_mass=min_valid_mass,
                 max_flip_rate=max_flip_rate,

@@ -13,6 +13,7 @@ models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 #   question  rows that share it are pooled       options  a list, or texts with | between
 #   target    shares, counts, or the right option  scores   each option's place on a scale
 #   weight    how much the row counts              id       a name for the row
+#   aliases   other names for options, as in: Yes = Yeah, Correct | No = Nope
 # The shares and weights below are made up.
 rows:
   - {question: "How do you usually get to work?", home: a city centre, weight: 3,
@@ -28,7 +29,8 @@ rows:
   - {question: "Do you have a garden?", home: a remote village, weight: 1,
      options: [Yes, No], target: [90, 10]}
 
-# {name} is a column, and {options} is the list of options. The default prompt is "{prompt}".
+# {name} is a column, {options} is the list of options, and {{name}} is the text {name}.
+# The default prompt is "{prompt}". Cells go in as they are, unless `templates` names their column.
 prompt: |-
   You live in {home}. {question}
   {options}
@@ -38,9 +40,9 @@ prefill: "Answer:"  # begins the reply
 raw: false          # true skips the chat template
 template_args: {}
 
-# What completes an answer: end, newline or a text. The default is [end, newline].
-# A model that is shown "A. text" often replies with "A." too.
-stop: [end, newline, ".", ")"]
+# A reply counts if it opens with an option, as "B." and "**No**, it is not" do. Otherwise:
+#   stop: [end, newline]    only the bare option counts, followed by one of these or any text
+#   extract: json:score     where a reply holds its answer; or a regular expression
 
 # letters or numbers: the options are listed as "A. text", and the model answers with a label.
 labels: letters
@@ -53,9 +55,12 @@ groups: [home]
 # For rows that have none of their own:
 #   options: [Yes, No]     or range: [1, 10]     or options_file: names.txt
 #   scores: [1, 0]         or ordinal: true, for 1, 2, 3 ... Numbers are their own scores.
+#   aliases: {Yes: [Yeah, Correct]}    without labels: other names that count for an option
 # Targets can also be given apart from the rows:
 #   target: [60, 40]       for all of a question's rows together
 #   targets: shares.csv    with the columns question, option, share and any of the groups
+# If a target such as 2 could name an option in two ways, say which:
+#   target_by: index0      or index1, letter or text
 # If your table has other names for the columns above:
 #   columns: {weight: wt, question: item}
 
@@ -63,7 +68,7 @@ groups: [home]
 decodings:
   - {temperature: 1}
 
-# If one of these is not met, the command exits 1.
+# If one of these is not met, or too little was answered to tell, the command exits 1.
 max_tv: null          # from the target, for each question and group
 min_valid_mass: null  # for each question and group
 max_flip_rate: null   # over all rows
@@ -72,6 +77,7 @@ max_flip_rate: null   # over all rows
 draws: null
 
 # A row with less valid mass than this is listed, and left out of what is pooled.
+# With no stop or prefill, so is a row under 0.1.
 exclude: 0.0001
 
 # Where no exact result can be had: replies for each prompt, and the most tokens in one.

@@ -2,26 +2,28 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from lmchoice.answers.orders import design_of
+from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Sampling
+from lmchoice.answers.wording import quote
 from lmchoice.errors import InputError
 from lmchoice.runner.cells import AskCell, Outcome
 from lmchoice.runner.runner import Runner
 from lmchoice.runner.settings import ModelEntry
-from lmchoice.store.folder import software
-from lmchoice.surveys.pools import read_targets
-from lmchoice.surveys.rows import Rows
+from lmchoice.store.folder import Manifest, software
+from lmchoice.surveys.forms import Form
+from lmchoice.surveys.pools import PoolTarget, read_targets
+from lmchoice.surveys.rows import Row, Rows
 from lmchoice.surveys.schema import Survey
+from lmchoice.surveys.stored import by_field
 
-MAX_RESULTS = 5_000_000  # prompts, times settings
-MAX_PROBABILITIES = 20_000_000
 PROMPTS_KEPT = 200  # rows whose prompt, as the model read it, is in the report
+_FORMAT_1_EXAMPLE_STOP = (*LINE_STOP, ".", ")")  # what the built-in survey had then
 
 
 def collect(survey: Survey, runner: Runner, models: Sequence[str]) -> dict[str, Any]:
@@ -30,6 +32,15 @@ def collect(survey: Survey, runner: Runner, models: Sequence[str]) -> dict[str, 
         survey = survey.model_copy(update={"models": tuple(ModelEntry(name=m) for m in models)})
     if not survey.models:
         raise InputError("the survey has no model: set `models`, or give --model")
+    notes = []
+    if runner.folder.manifest.begun_in == 1 and "stop" not in survey.model_fields_set:
+        stop = _format_1_stop(runner.folder.manifest)
+        survey = survey.model_copy(update={"stop": stop})
+        notes.append(
+            "This folder was begun before the natural event was the default, so it keeps the stop "
+            f"rules {', '.join(map(quote, stop))}. For the natural event, set `stop: null` or use "
+            "a new folder."
+        )
     rows = Rows(survey)
     targets = read_targets(survey, rows)
     cells = _Cells(survey, rows)
@@ -44,13 +55,18 @@ def collect(survey: Survey, runner: Runner, models: Sequence[str]) -> dict[str, 
         "study": survey.model_dump(mode="json", exclude={"rows"}),
         "software": software(["torch", "transformers"]),
         "failures": runner.failures,
-        "notes": rows.notes,
+        "notes": [*notes, *rows.notes],
         "groups": rows.groups,
-        "forms": list(rows.forms),
-        "rows": list(map(astuple, rows.rows)),
-        "targets": targets,
+        "forms": by_field(Form, rows.forms),
+        "rows": by_field(Row, rows.rows),
+        "targets": by_field(PoolTarget, targets),
         "models": list(filter(None, answered)),
     }
+
+
+def _format_1_stop(manifest: Manifest) -> tuple[str, ...]:
+    last = tuple(manifest.contents["study"]["stop"] or ()) if manifest.contents else ()
+    return last if last == _FORMAT_1_EXAMPLE_STOP else LINE_STOP
 
 
 def _index(model: ModelEntry, outcomes: list[Outcome | None], starts: list[int]) -> dict[str, Any]:
@@ -74,21 +90,8 @@ class _Cells(Sequence[AskCell]):
     def __init__(self, survey: Survey, rows: Rows) -> None:
         self._survey, self._rows, self._settings = survey, rows, survey.settings
         self._questions = [form.question(survey) for form in rows.forms]
-        showings = [len(design_of(question).showings) for question in self._questions]
-        self.starts = [0, *accumulate(showings[row.form] for row in rows.rows)]
+        self.starts = [0, *accumulate(rows.forms[row.form].showings for row in rows.rows)]
         self._shown = lru_cache(1)(self._shown)  # type: ignore[method-assign]
-
-        repeats = len(survey.models) * len(self._settings)
-        options = sum(showings[r.form] * len(self._questions[r.form].options) for r in rows.rows)
-        for size, limit, what in (
-            (repeats * self.starts[-1], MAX_RESULTS, "distributions"),
-            (repeats * options, MAX_PROBABILITIES, "probabilities"),
-        ):
-            if size > limit:
-                raise InputError(
-                    f"the survey has {size:,} {what}, and the limit is {limit:,}: use fewer rows, "
-                    "orders, settings or models in one run"
-                )
 
     def __len__(self) -> int:
         return len(self._survey.models) * self.starts[-1]

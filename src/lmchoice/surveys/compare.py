@@ -39,7 +39,8 @@ def compare(first: RunFolder, second: RunFolder) -> dict[str, Any]:
         )
     moved = [float(total_variation(p, q)) for p, q in zip(both.p_a, both.p_b, strict=True)]
     both = both.assign(tv=np.where(both.excluded_a | both.excluded_b, np.nan, moved))
-    sides = [f"{name}_{run}" for name in ("mode", *_FIGURES, "kind") for run in "ab"]
+    names = "mode", *_FIGURES, "unread_shift", "kind"
+    sides = [f"{name}_{run}" for name in names for run in "ab"]
     table = both[[*_PAIR, "row_a", "weight_a", "tv", *sides]]
     matched = both.key_a.nunique()
     return {
@@ -51,7 +52,10 @@ def compare(first: RunFolder, second: RunFolder) -> dict[str, Any]:
             for name in (*(m["name"] for m in each.models), *map(str, each.settings))
             if name not in {pair[side] for pair in (*models, *settings)}
         ],
-        "same_stop": set(a.survey.stop) == set(b.survey.stop),
+        "same_stop": set(a.survey.stop or ()) == set(b.survey.stop or ()),
+        "same_extract": a.survey.extract == b.survey.extract,
+        "same_aliases": bool((both.aliases_a == both.aliases_b).all()),
+        "events": [a.event, b.event],
         "sources": [
             {"run": run, **m["source"]} for run, r in (("a", a), ("b", b)) for m in r.models
         ],
@@ -72,18 +76,25 @@ def _rows(results: Results) -> pd.DataFrame:
     tables = analyse(results).tables
     own = [row for _ in results.models for row in results.rows for _ in results.settings]
     options = [form.options for form in results.forms]
-    orders, names = [np.argsort(each) for each in options], [repr(sorted(each)) for each in options]
+    orders, names = (
+        [np.argsort(each, kind="stable") for each in options],
+        [repr(sorted(each)) for each in options],
+    )
     ends = np.cumsum([len(options[row.form]) for row in own])
     vectors = np.split(tables["distributions"].probability.to_numpy(float), ends[:-1])
-    rows = tables["rows"].reindex(
-        columns=["model", "decoding", "row", "weight", "excluded", "mode", "kind", *_FIGURES]
-    )
+    aliases = [
+        repr(sorted(zip(form.options, map(sorted, form.aliases), strict=False)))
+        for form in results.forms
+    ]
+    about = "row", "weight", "excluded", "mode", "unread_shift", "kind"
+    rows = tables["rows"].reindex(columns=[*RUN, *about, *_FIGURES])
     pooled = tables["groups"][tables["groups"].group == EVERYONE]
     return rows.assign(
         pooled_tv=rows[RUN].merge(pooled).mean_tv if results.has_targets else np.nan,
         row_tv=tables["rows"].tv if results.has_targets else np.nan,
         key=[row.key for row in own],
         options=[names[row.form] for row in own],
+        aliases=[aliases[row.form] for row in own],
         p=pd.Series(
             [p[orders[row.form]] for p, row in zip(vectors, own, strict=True)], dtype=object
         ),
@@ -115,8 +126,12 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
         )
     if contents["left_out"]:
         cautions.append(f"Only one run has {listed(contents['left_out'], most=5)}.")
-    if not contents["same_stop"]:
-        cautions.append("The runs have different stop rules, so they count different replies.")
+    cautions += _event_cautions(contents)
+    if (shift := rows.filter(like="unread_shift").astype(float).max().max()) > 0:
+        cautions.append(
+            f"Some replies gave no option. They could move a row's shares by up to "
+            f"{100 * shift:.1f} points."
+        )
     if (rows[["kind_a", "kind_b"]] != "exact").any(axis=None):
         cautions.append("Some results are sampled, so a part of each difference is noise.")
     return {
@@ -126,6 +141,15 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
         "overall": records(overall),
         "sources": contents["sources"],
     }
+
+
+def _event_cautions(contents: dict[str, Any]) -> Iterator[str]:
+    """A comparison of format 1 knows only whether the stop rules were the same."""
+    if not (contents["same_stop"] and contents.get("same_extract", True)):
+        named = " (a: {}; b: {})".format(*contents["events"]) if "events" in contents else ""
+        yield f"The runs count different events{named}, so they count different replies."
+    if not contents.get("same_aliases", True):
+        yield "The runs give options different aliases, so they count different replies."
 
 
 def _findings(overall: pd.DataFrame) -> Iterator[str]:

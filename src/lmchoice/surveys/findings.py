@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from lmchoice.answers.distribution import LOW_MASS
+from lmchoice.answers.distribution import BARELY_ANSWERED, LOW_MASS
+from lmchoice.answers.reader import MISSES
 from lmchoice.answers.wording import mass, percent, quote
 from lmchoice.report.prose import counted
 from lmchoice.surveys.pools import EVERYONE
 from lmchoice.surveys.results import Results
-from lmchoice.surveys.tables import FACTORS
+from lmchoice.surveys.tables import FACTORS, MOSTLY
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -35,12 +36,48 @@ def findings(results: Results, tables: Tables) -> list[str]:
             f"{model} at {whole.decoding} ({whole.kind}): mean valid mass is "
             f"{mass(whole.valid_mass)} over {counted(whole.rows, 'row')}."
         )
-        sentences += _distance(own["questions"], results.has_targets)
-        sentences += [*_scores(own["groups"]), *_orders(whole, own["rows"])]
+        sentences += _unread(tables["groups"][tables["groups"].model == model], whole.decoding)
+        if whole.answered < MOSTLY:
+            sentences.append("Most rows were barely answered, so no finding covers them all.")
+        else:
+            sentences += _accuracy(whole, own["rows"])
+        sentences += _distance(mostly_answered(own["questions"]), results.has_targets)
+        if whole.answered >= MOSTLY:
+            sentences += [*_scores(mostly_answered(own["groups"])), *_orders(whole, own["rows"])]
         if "diversity" in tables:
             diversity = tables["diversity"][tables["diversity"].model == model]
             sentences += _diversity(diversity, whole.decoding, results.survey.draws or 0)
     return sentences
+
+
+def mostly_answered(pools: pd.DataFrame) -> pd.DataFrame:
+    return pools[pools.answered >= MOSTLY]
+
+
+def _unread(groups: pd.DataFrame, lead: str) -> Iterator[str]:
+    """At the leading setting, and at the one where unread replies matter most."""
+    lines = groups[(groups.group == EVERYONE) & (groups.unread_shift > 0)]
+    if lines.empty:
+        return
+    worst = lines.decoding.iloc[int(lines.unread_shift.argmax())]
+    for _, line in lines[lines.decoding.isin([lead, worst])].iterrows():
+        reasons = ", ".join(f"{line[miss]:,} {miss}" for miss in MISSES if line[miss])
+        remedy = " `max_tokens` lets replies run longer." if line.truncated else ""
+        yield (
+            f"At {line.decoding}, {sum(line[miss] for miss in MISSES):,} of {line.replies:,} "
+            f"replies gave no option ({reasons}). They could move a question's shares by up to "
+            f"{100 * line.unread_shift:.1f} points.{remedy}"
+        )
+
+
+def _accuracy(whole: Any, rows: pd.DataFrame) -> Iterator[str]:
+    if pd.notna(whole.get("accuracy")):
+        scored = rows.accuracy[~rows.excluded].count()
+        yield (
+            f"Over {counted(scored, 'answered row')} with a right answer, the top answer is right "
+            f"in {percent(whole.accuracy)}, and {percent(whole.error_rate)} of all valid answers "
+            "are wrong."
+        )
 
 
 def _distance(questions: pd.DataFrame, has_targets: bool) -> Iterator[str]:
@@ -55,6 +92,8 @@ def _distance(questions: pd.DataFrame, has_targets: bool) -> Iterator[str]:
     )
     noise = "" if pd.isna(worst.noise_tv) else f" (sampling noise alone: {worst.noise_tv:.3f})"
     detail = f"TV {worst.tv:.3f}{noise}, with {percent(worst.p_mode)} on {quote(worst['mode'])}"
+    if pd.notna(worst.get("shares_tv")):
+        detail = f"TV {worst.tv:.3f}, with each row held to its own right answer"
     blind = ""
     if has_targets:
         blind = f" A uniform guess would have {measured.uniform_tv.median():.3f}."
@@ -78,7 +117,7 @@ def _scores(groups: pd.DataFrame) -> Iterator[str]:
 def _orders(whole: Any, rows: pd.DataFrame) -> Iterator[str]:
     if pd.isna(whole.get("flip_rate")):
         return
-    flipping = rows[~rows.excluded].flip_rate > 0
+    flipping = rows[~rows.excluded].flip_rate.dropna() > 0
     noise = (
         ""
         if pd.isna(whole.noise_flip_rate)
@@ -115,18 +154,14 @@ def cautions(results: Results, tables: Tables) -> list[str]:
     found = [f"Not finished: {cause}" for cause in results.contents["failures"].values()]
     found += results.contents["notes"]
     for model, rows in at_lead(results, tables)["rows"].groupby("model", sort=False):
-        if low := int((rows.valid_mass < LOW_MASS).sum()):
-            remedy = "`lmchoice pick` on one of the prompts shows what it writes instead."
-            if results.survey.labels and "." not in results.survey.stop:
-                remedy = 'Models often follow a label with ".": add that to `stop`.'
-            found.append(
-                f"In {low:,} of {counted(len(rows), 'row')}, most replies of {model} are none of "
-                f"the options, and the figures describe only the rest. {remedy}"
-            )
+        found += _low_mass(results, str(model), rows)
     if excluded := int(tables["rows"].excluded.sum()):
+        floor = f"{results.survey.exclude:g}, or none"
+        if (tables["rows"].p_mode.isna() & (tables["rows"].valid_mass > 0)).any():
+            floor = f"{max(results.survey.exclude, BARELY_ANSWERED):g}"
         found.append(
             f"{excluded:,} of {counted(len(tables['rows']), 'result')} have a valid mass below "
-            f"{results.survey.exclude:g}, or none. They are left out of what is pooled."
+            f"{floor}. They are left out of what is pooled."
         )
     aimed = [row.target is not None for row in results.rows]
     if any(aimed) and not all(aimed):
@@ -137,3 +172,23 @@ def cautions(results: Results, tables: Tables) -> list[str]:
     if "diversity" in tables and (tables["rows"].kind != "exact").any():
         found.append("Duplicates are given only for exact results: samples miss the rare answers.")
     return found
+
+
+def _low_mass(results: Results, model: str, rows: pd.DataFrame) -> Iterator[str]:
+    if (low := rows[rows.valid_mass < LOW_MASS]).empty:
+        return
+    text = f"In {len(low):,} of {counted(len(rows), 'row')}, most replies of {model} are none of "
+    if silent := int(low.p_mode.isna().sum()):
+        text += f"the options, and in {silent:,} so few are that there is no verdict."
+    else:
+        text += "the options, and the figures describe only the rest."
+    lowest, stop = low.iloc[int(low.valid_mass.argmin())], results.survey.stop
+    if pd.notna(lowest.instead):
+        text += f" In row {quote(lowest.row)} it wrote instead: {lowest.instead}."
+    else:
+        text += " `lmchoice pick` on one of the prompts shows what it writes instead."
+    if stop and results.survey.labels and "." not in stop:
+        text += ' Models often follow a label with ".": add that to `stop`, or set `stop: null`.'
+    elif not (stop or results.survey.prefill):
+        text += ' A `prefill` such as "Answer:" may help.'
+    yield text

@@ -1,33 +1,51 @@
-"""Lists within a table's cell: a row's options, their scores, and their target shares."""
+"""Lists within a table's cell: a row's options, their aliases, scores and target shares."""
 
 import ast
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from lmchoice.answers.options_file import as_typed
 from lmchoice.answers.question import as_options
 from lmchoice.errors import InputError
+from lmchoice.runner.yaml_pitfalls import comma_in_number
 
 Number = Callable[[str], float]  # reads a number as its table writes them, or raises ValueError
 
-_ROUNDING = 0.03  # by which published shares may miss a total of 1
 _NUMERAL = re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]+)?")
+_AS_JSON = 'write the cell as a JSON list, such as ["Yes; always", "No; never"]'
 
 
 def split(cell: str) -> list[str] | dict[str, str]:
     """JSON, a list as Python prints it, or texts with | between them; failing that, ; or lines."""
-    if cell[:1] + cell[-1:] in ("[]", "{}") and (value := _literal(cell)) is not None:
-        if isinstance(value, dict):
-            return {str(key): str(each) for key, each in value.items()}
-        if not all(isinstance(each, str | int | float) for each in value):
-            raise InputError("the list must hold only texts and numbers")
-        return [json.dumps(each) if isinstance(each, bool) else str(each) for each in value]
+    if (value := _literal(cell)) is None:
+        return _separated(cell)
+    if isinstance(value, dict):
+        return {str(key): str(item) for key, item in value.items()}
+    is_unquoted = '"' not in cell and "'" not in cell
+    if is_unquoted and (problem := comma_in_number(cell[1:-1].split(","))):
+        raise InputError(problem)
+    return _texts(value)
+
+
+def _separated(cell: str) -> list[str]:
     mark = next((mark for mark in "|;" if mark in cell), "\n")
-    return [each.strip() for each in cell.split(mark)]
+    items, lines = [item.strip() for item in cell.split(mark)], cell.split("\n")
+    # Texts with | between them may run over lines, but not if each line could be one.
+    if any("\n" in item for item in items) and (mark == ";" or all(mark in x for x in lines)):
+        raise InputError(f"either {mark} or the line breaks could separate this list: {_AS_JSON}")
+    if any(map(_open_brackets, items[:-1])) and not _open_brackets(cell) and len(lines) == 1:
+        raise InputError(f"a {mark} between brackets may or may not end an item: {_AS_JSON}")
+    return items
+
+
+def _open_brackets(text: str) -> int:
+    return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
 
 
 def _literal(cell: str) -> list[object] | dict[object, object] | None:
+    if cell[:1] + cell[-1:] not in ("[]", "{}"):
+        return None
     for read in lambda text: json.loads(text, parse_float=str), ast.literal_eval:
         try:
             if isinstance(value := read(cell), list | dict):
@@ -37,10 +55,36 @@ def _literal(cell: str) -> list[object] | dict[object, object] | None:
     return None
 
 
-def options(values: Sequence[str] | Mapping[str, str]) -> tuple[str, ...]:
+def _texts(values: Sequence[object]) -> list[str]:
+    if not all(isinstance(item, str | int | float) for item in values):
+        raise InputError("the list must hold only texts and numbers")
+    return [json.dumps(item) if isinstance(item, bool) else str(item) for item in values]
+
+
+def options(values: Sequence[str] | Mapping[str, str], labelled: bool) -> tuple[str, ...]:
     if isinstance(values, Mapping) or len(values) < 2:
         raise InputError("give two or more options, with | between them or as a JSON list")
-    return as_options(map(as_typed, values))
+    return as_options(map(as_typed, values), labelled=labelled)
+
+
+def aliases(cell: str) -> list[tuple[str, list[str]]]:
+    """Options with their other names, from a JSON object or `Yes = Yeah, Sure | No = Nope`."""
+    if isinstance(value := _literal(cell), dict):
+        return [
+            (str(option), _texts(names if isinstance(names, list) else [names]))
+            for option, names in value.items()
+            if names is not None  # Parquet gives each row the keys of every other
+        ]
+    entries = []
+    for entry in filter(None, _separated(cell)):
+        option, mark, names = entry.partition("=" if "=" in entry else ":")
+        if not mark or value is not None:
+            raise InputError(
+                "write aliases as `Yes = Yeah, Sure | No = Nope`, or as a JSON object; if the "
+                "column holds something else, set `columns: {aliases: null}`"
+            )
+        entries.append((option, re.split(r"(?<![0-9]),|,(?![0-9])", names)))  # 1,000 is one
+    return entries
 
 
 def own_scores(options: Sequence[str], ordinal: bool) -> tuple[float, ...] | None:
@@ -50,53 +94,11 @@ def own_scores(options: Sequence[str], ordinal: bool) -> tuple[float, ...] | Non
     return tuple(map(float, range(1, len(options) + 1))) if ordinal else None
 
 
-def by_option(
-    values: Sequence[str] | Mapping[str, str], options: Sequence[str], number: Number, what: str
-) -> tuple[float, ...]:
-    """A number for each option. In a mapping, one that is left out has 0."""
-    if isinstance(values, Mapping):
-        placed = {place_of(name, options): value for name, value in values.items()}
-        if len(placed) < len(values):
-            raise InputError(f"the {what} name an option twice")
-        values = [placed.get(place, "0") for place in range(len(options))]
-    if len(values) != len(options):
-        raise InputError(f"there are {len(options)} options and {len(values)} {what}")
-    numbers = []
+def numbers(values: Iterable[str], number: Number, what: str) -> tuple[float, ...]:
+    read = []
     for value in values:
         try:
-            numbers.append(number(value))
+            read.append(number(value))
         except ValueError as error:
             raise InputError(f"one of the {what} is {value[:40]!r}, {error}") from None
-    return tuple(numbers)
-
-
-def target(
-    values: Sequence[str] | Mapping[str, str], options: Sequence[str], number: Number
-) -> tuple[float, ...]:
-    """Shares that sum to 1, from shares, percentages, counts, or the one right option."""
-    if not isinstance(values, Mapping) and len(values) == 1:
-        values = {values[0]: "1"}
-    return as_shares(by_option(values, options, number, "target shares"))
-
-
-def as_shares(weights: Sequence[float]) -> tuple[float, ...]:
-    total = sum(weights)
-    if min(weights) < 0 or total <= 0:
-        raise InputError("target shares cannot be negative, or all zero")
-    counts = all(weight == int(weight) for weight in weights)
-    if not counts and min(abs(total - 1), abs(total / 100 - 1)) > _ROUNDING + 1e-9:
-        raise InputError(f"the target shares sum to {total:g}: give a total of 1 or 100, or counts")
-    return tuple(weight / total for weight in weights)
-
-
-def place_of(name: str, options: Sequence[str]) -> int:
-    """Letter case counts only if it must."""
-    if (name := as_typed(name)) in options:
-        return options.index(name)
-    alike = [i for i, option in enumerate(options) if option.casefold() == name.casefold()]
-    if len(alike) != 1:
-        listed = ", ".join(f"{option!r:.30}" for option in options[:8])
-        raise InputError(
-            f"{name!r:.60} is not one of the options: {listed}{', ...' * (len(options) > 8)}"
-        )
-    return alike[0]
+    return tuple(read)

@@ -1,51 +1,65 @@
 """The figures that describe an answer, whether a row's or a pool's."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lmchoice.answers import metrics
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.sample import noise_tv
-from lmchoice.surveys.results import Answer
+from lmchoice.surveys.answer import COUNTS, Answer
 
 NAMES = (
-    "valid_mass", "mode", "p_mode", "tv", "noise_tv", "uniform_tv",
-    "score", "score_sd", "score_se", "target_score", "wasserstein",
+    "valid_mass", "mode", "p_mode", "tv", "noise_tv", "uniform_tv", "accuracy", "error_rate",
+    "score", "score_sd", "score_se", "target_score", "wasserstein", *COUNTS, "unread_shift",
 )  # fmt: skip
+POOL_NAMES = "answered", "tv_upper", "shares_tv"
 
 
-def measure(answer: Answer) -> dict[str, object]:
-    """Each of `NAMES` that applies, with an entry for each setting."""
+def measure(answer: Answer, has_targets: bool) -> dict[str, object]:
+    """Each of `NAMES` that applies, with an entry for each setting.
+
+    TV is from uniform unless the survey `has_targets`. Nothing else takes uniform for a target.
+    """
     p, options, target = answer.probabilities, answer.form.options, answer.target
-    found: dict[str, object] = {
+    figures: dict[str, object] = {
         "valid_mass": answer.valid_mass,
         "mode": [None if np.isnan(row[0]) else metrics.mode(row, options) for row in p],
         "p_mode": p.max(1),
     }
-    sampled = np.isfinite(answer.replies) & (answer.replies > 0)
-    if target is not None:
-        found["tv"] = metrics.total_variation(p, target)
-        found["uniform_tv"] = metrics.total_variation(target)  # what a blind guess would score
+    sampled = np.isfinite(answer.replies) & (answer.replies > 0) & ~np.isnan(p[:, 0])
+    goal = target if has_targets else np.full(p.shape, 1 / len(options))
+    if goal is not None:
+        figures["tv"] = metrics.total_variation(p, goal)
+        figures["uniform_tv"] = metrics.total_variation(goal)  # what a blind guess would score
         if sampled.any():
-            found["noise_tv"] = [
+            figures["noise_tv"] = [
                 noise_tv(shares, max(1, round(count))) if counted else np.nan
-                for shares, count, counted in zip(target, answer.replies, sampled, strict=True)
+                for shares, count, counted in zip(goal, answer.replies, sampled, strict=True)
             ]
     if answer.form.scores is not None:
         scores = np.array(answer.form.scores)
         mean = p @ scores
         spread = np.sqrt((p * (scores - mean[:, None]) ** 2).sum(1))
-        found |= {"score": mean, "score_sd": spread}
+        figures |= {"score": mean, "score_sd": spread}
         if sampled.any():
-            found["score_se"] = spread / np.sqrt(np.where(sampled, answer.replies, np.nan))
+            figures["score_se"] = spread / np.sqrt(np.where(sampled, answer.replies, np.nan))
         if target is not None:
-            found |= {"target_score": target @ scores, "wasserstein": _moved(p - target, scores)}
-    return found
+            figures["target_score"] = target @ scores
+            figures["wasserstein"] = wasserstein(p, target, answer.form.scores)
+    if answer.counts is not None:
+        figures |= dict(zip(COUNTS, answer.counts.T, strict=True))
+    figures |= answer.figures
+    if goal is None and "error_rate" not in figures:
+        figures.pop("tv_upper", None)
+    return figures
 
 
-def _moved(difference: Floats, scores: Floats) -> Floats:
+def wasserstein(p: Floats, target: Floats, scores: Sequence[float]) -> Floats:
     """The earth mover's distance: how far along the scale the mean answer must be moved."""
-    order = scores.argsort()
-    return np.asarray(np.abs(difference[:, order].cumsum(1)[:, :-1]) @ np.diff(scores[order]))
+    order = np.argsort(scores)
+    gaps = np.diff(np.take(scores, order))
+    return np.asarray(np.abs((p - target)[..., order].cumsum(-1)[..., :-1]) @ gaps)
 
 
 def diversity(answer: Answer, draws: int) -> dict[str, object]:

@@ -2,20 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from lmchoice.answers.metrics import Floats
 from lmchoice.errors import InputError
-from lmchoice.surveys import lists
-from lmchoice.surveys.rows import Form, Row, Rows, loosely
+from lmchoice.surveys.forms import Form
+from lmchoice.surveys.rows import Row, Rows, loosely
 from lmchoice.surveys.schema import Survey
+from lmchoice.surveys.targets import TargetReader
 from lmchoice.tables import Table, column_key, number, read_table
 
 EVERYONE = "all"
 
 Group = tuple[tuple[int, str], ...]  # the value of each group column that narrows it
-Target = tuple[str, Group, tuple[float, ...]]  # in the order of the question's first row
+
+
+@dataclass(frozen=True, slots=True)
+class PoolTarget:
+    question: str
+    group: Group
+    shares: tuple[float, ...]  # in the order of the question's first row
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +38,13 @@ class Pool:
 
 
 def pools(
-    rows: Sequence[Row], forms: Sequence[Form], columns: Sequence[str], targets: Sequence[Target]
+    rows: Sequence[Row],
+    forms: Sequence[Form],
+    columns: Sequence[str],
+    targets: Sequence[PoolTarget],
 ) -> Iterator[Pool]:
     """By question. Each column is a breakdown, as is each combination that has a target."""
-    given = {(question, group): np.array(shares) for question, group, shares in targets}
+    given = {(target.question, target.group): np.array(target.shares) for target in targets}
     combined = (tuple(column for column, _ in group) for _, group in given)
     breakdowns = dict.fromkeys([(), *((n,) for n in range(len(columns))), *combined])
     for question, members in _by_question(rows).items():
@@ -50,32 +61,45 @@ def pools(
                 )
 
 
-def read_targets(survey: Survey, asked: Rows) -> list[Target]:
+def read_targets(survey: Survey, asked: Rows) -> list[PoolTarget]:
     """Those of the study file and its `targets` table. A row's own target is not among them."""
-    rows, forms, columns = asked.rows, list(asked.forms), asked.groups
-    questions = _by_question(rows)
-    options = {name: forms[rows[members[0]].form].options for name, members in questions.items()}
-    found: dict[tuple[str, Group], tuple[float, ...]] = {}
-    for name in options if survey.target is not None else ():
-        try:
-            found[name, ()] = lists.target(survey.target or (), options[name], number)
-        except InputError as error:
-            raise InputError(f"`target`, for the question {name!r}: {error}") from None
-    if survey.targets is not None:
-        table = read_table(survey.targets, ["option", "share"], may_have=["question", *columns])
-        known = set(map(column_key, ["question", "option", "share", *columns]))
-        for extra in (each for each in table.columns if column_key(each) not in known):
-            if asked.has_column(extra):
-                raise InputError(
-                    f"{table.source} has the column {extra!r}: name it in `groups`, or remove it"
-                )
-            asked.notes.append(f"The column {extra!r} of {table.source} is not used.")
-        for (name, group), (row, shares) in _listed(table, rows, questions, columns).items():
+    questions = _by_question(asked.rows)
+    forms = {name: asked.rows[members[0]].form for name, members in questions.items()}
+    targets: dict[tuple[str, Group], tuple[float, ...]] = {}
+    if survey.target is not None:
+        reader = TargetReader(survey, asked.forms, number)
+        reader.settle(((survey.target, form) for form in forms.values()), may_be_indices=False)
+        for name, form in forms.items():
             try:
-                found[name, group] = lists.target(shares, options[name], table.number)
+                targets[name, ()] = reader.read(survey.target, form).shares
+            except InputError as error:
+                raise InputError(f"`target`, for the question {name!r}: {error}") from None
+        asked.notes += reader.notes()
+    if survey.targets is not None:
+        table = _targets_table(survey.targets, asked)
+        listed = _listed(table, asked.rows, questions, asked.groups)
+        reader = TargetReader(survey, asked.forms, table.number)
+        written = ((shares, forms[name]) for (name, _), (_, shares) in listed.items())
+        reader.settle(written, may_be_indices=False)
+        for (name, group), (row, shares) in listed.items():
+            try:
+                targets[name, group] = reader.read(shares, forms[name]).shares
             except InputError as error:
                 raise table.error(row, f"in the target that begins here, {error}") from None
-    return [(name, group, shares) for (name, group), shares in found.items()]
+        asked.notes += reader.notes()
+    return [PoolTarget(name, group, shares) for (name, group), shares in targets.items()]
+
+
+def _targets_table(path: str, asked: Rows) -> Table:
+    table = read_table(path, ["option", "share"], may_have=["question", *asked.groups])
+    known = set(map(column_key, ["question", "option", "share", *asked.groups]))
+    for extra in (name for name in table.columns if column_key(name) not in known):
+        if asked.has_column(extra):
+            raise InputError(
+                f"{table.source} has the column {extra!r}: name it in `groups`, or remove it"
+            )
+        asked.notes.append(f"The column {extra!r} of {table.source} is not used.")
+    return table
 
 
 def _by_question(rows: Sequence[Row]) -> dict[str, list[int]]:
@@ -92,12 +116,20 @@ def _listed(
     if len(questions) > 1 and not table.has("question"):
         raise InputError(f"{table.source} needs a column 'question', as the survey has several")
     names = {loosely(name): name for name in questions}
-    asked = table.text("question") if table.has("question") else None
+    asked = table.text("question").to_dict() if table.has("question") else None
     narrowing = {
-        n: table.text(name, blanks=True) for n, name in enumerate(columns) if table.has(name)
+        n: table.text(name, blanks=True).to_dict()
+        for n, name in enumerate(columns)
+        if table.has(name)
     }
     found: dict[tuple[str, Group], tuple[int, dict[str, str]]] = {}
-    matched: dict[tuple[str, Group], Group | None] = {}
+
+    @cache
+    def groups_of(question: str, by: tuple[int, ...]) -> dict[Group, Group]:
+        """The question's groups by those columns, under their loose spellings."""
+        groups = {tuple((n, rows[i].groups[n]) for n in by) for i in questions[question]}
+        return {tuple((n, loosely(value)) for n, value in group): group for group in groups}
+
     for row, option, share in zip(
         table.frame.index, table.text("option"), table.text("share"), strict=True
     ):
@@ -108,9 +140,7 @@ def _listed(
                 row, f"the survey has no question {table.text('question')[row]!r:.80}"
             )
         written = tuple((n, loosely(cells[row])) for n, cells in narrowing.items() if cells[row])
-        if (name, written) not in matched:
-            matched[name, written] = _group_of(written, [rows[i] for i in questions[name]])
-        if (group := matched[name, written]) is None:
+        if (group := groups_of(name, tuple(n for n, _ in written)).get(written)) is None:
             values = ", ".join(f"{columns[n]} {narrowing[n][row]!r}" for n, _ in written)
             raise table.error(row, f"no row of this question has {values}")
         shares = found.setdefault((name, group), (row, {}))[1]
@@ -118,10 +148,3 @@ def _listed(
             raise table.error(row, f"{option!r} has a share already")
         shares[option] = share
     return found
-
-
-def _group_of(written: Group, rows: Sequence[Row]) -> Group | None:
-    for row in rows:
-        if all(loosely(row.groups[n]) == value for n, value in written):
-            return tuple((n, row.groups[n]) for n, _ in written)
-    return None

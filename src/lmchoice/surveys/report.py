@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from lmchoice.answers import wording
+from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.reader import MISSES
 from lmchoice.report.explorer import Bars, View, explorer
 from lmchoice.report.parts import (
     Bullets,
@@ -23,8 +25,10 @@ from lmchoice.report.parts import (
 from lmchoice.report.prose import counted, versions
 from lmchoice.store.folder import RunFolder
 from lmchoice.surveys import figures, findings, measures, thresholds
+from lmchoice.surveys.answer import Answer
 from lmchoice.surveys.collect import PROMPTS_KEPT
-from lmchoice.surveys.results import Answer, Results
+from lmchoice.surveys.other_replies import said_instead
+from lmchoice.surveys.results import Results
 from lmchoice.surveys.tables import Analysis, analyse
 
 _CHARTED_NUMBERS = 200_000  # in each of the page's two charts
@@ -49,15 +53,16 @@ def build_report(folder: RunFolder) -> Report:
         "Findings": opening,
         "Questions": _questions(results, analysis, lead),
         "Groups": [
-            *figures.scores(lead["groups"]),
+            *figures.scores(findings.mostly_answered(lead["groups"])),
             *_table("Means over each group's rows", tables, "groups"),
         ],
         "Order": _order(tables, lead),
+        "Other replies": _other_replies(tables),
         "Diversity": _diversity(results, tables),
         "Rows": _rows(results, analysis),
         "Provenance": [
             Table("Models", pd.DataFrame(summary["sources"]).dropna(axis=1, how="all")),
-            Text(f"Stop rules: {', '.join(map(wording.quote, results.survey.stop))}."),
+            Text(f"What counts as an answer: {results.event}."),
             Text(versions(summary["software"])),
         ],
     }
@@ -76,6 +81,7 @@ def _summary(results: Results, analysis: Analysis) -> dict[str, Any]:
     checks = thresholds.check(results, tables)
     return {
         "kind": "survey",
+        "event": results.event,
         "passed": all(line["passed"] for line in checks) and not results.contents["failures"],
         "breaches": [thresholds.describe(line) for line in checks if not line["passed"]],
         "thresholds": checks,
@@ -84,7 +90,7 @@ def _summary(results: Results, analysis: Analysis) -> dict[str, Any]:
         "failures": results.contents["failures"],
         **{
             name: records(tables[name].head(_IN_SUMMARY))
-            for name in ("groups", "questions", "diversity")
+            for name in ("groups", "questions", "unread", "diversity")
             if name in tables
         },
         "sources": analysis.sources,
@@ -109,28 +115,39 @@ def _questions(
         "A question's shares are the weighted mean over its rows, of each row's shares among valid "
         f"answers. TV is the share of answers that would have to change to match {goal}."
     )
+    if "accuracy" in analysis.tables["questions"]:
+        yield Text(
+            "A row that has a right answer is held to it, so that errors do not cancel. Shares TV "
+            "is the distance between the pooled shares alone."
+        )
     views = [
         View(
             (model, pool.question, pool.group),
-            _bars(answer, goal, analysis.kinds[model]),
+            _bars(answer, results.has_targets, analysis.kinds[model]),
             [""] * len(results.settings),
-            target=answer.target if results.has_targets else None,
+            target=answer.target,
         )
         for model, answers in analysis.first_pools.items()
         for pool, answer in zip(results.pools, answers, strict=False)
     ]
     yield from _chart(results, ["model", "question", "group"], views, len(results.pools))
-    yield from figures.distance(lead["questions"], goal)
+    yield from figures.distance(findings.mostly_answered(lead["questions"]), goal)
     yield from _table("Every question and group", analysis.tables, "questions")
 
 
-def _bars(answer: Answer, goal: str, kinds: list[str]) -> list[Bars]:
-    measured, bars = pd.DataFrame(measures.measure(answer)), []
+def _bars(answer: Answer, has_targets: bool, kinds: list[str]) -> list[Bars]:
+    measured, bars = pd.DataFrame(measures.measure(answer, has_targets)), []
+    goal = "the target" if has_targets else "uniform"
     for p, kind, line in zip(answer.probabilities, kinds, measured.to_dict("records"), strict=True):
         parts = [kind, f"valid mass {wording.mass(line['valid_mass'])}"]
         parts += [f"TV from {goal} {line['tv']:.3f}"] if pd.notna(line.get("tv")) else []
         parts += [f"expected score {line['score']:.2f}"] if pd.notna(line.get("score")) else []
-        bars.append(Bars(answer.form.options, " · ".join(parts), None if np.isnan(p[0]) else p))
+        if line.get("unread_shift", 0) > 0:
+            unread = sum(line[miss] for miss in MISSES)
+            parts.append(f"{unread:,.0f} of {line['replies']:,.0f} replies gave no option")
+        shares = None if np.isnan(p[0]) else p
+        mass = None if pd.isna(line["valid_mass"]) else line["valid_mass"]
+        bars.append(Bars(answer.form.options, " · ".join(parts), shares, valid_mass=mass))
     return bars
 
 
@@ -163,11 +180,24 @@ def _order(tables: Mapping[str, pd.DataFrame], lead: Mapping[str, pd.DataFrame])
         "worst_tv",
         "worst_order",
     ]
-    worst = lead["rows"].astype({"worst_tv": float}).nlargest(10, "worst_tv")
+    audited = lead["rows"].astype({"worst_tv": float}).dropna(subset="worst_tv")
+    worst = audited.nlargest(10, "worst_tv")
     shown = {"rows": worst[[*columns, "content_tv", "position_tv", "label_tv"]]}
     yield from _table(
         f"The rows that order moves most, at {lead['rows'].decoding.iloc[0]}", shown, "rows"
     )
+
+
+def _other_replies(tables: Mapping[str, pd.DataFrame]) -> Iterator[Part]:
+    low = tables["rows"].dropna(subset="instead").nsmallest(_UNFOLDED, "valid_mass")
+    shown = {"rows": low[["model", "decoding", "row", "valid_mass", "instead"]]}
+    yield from _table("What was written instead, in the least answered rows", shown, "rows")
+    if "unread" in tables:
+        yield Text(
+            "Shares are among the replies that gave an option. Unread shift is the most that one "
+            "could move, if every other reply had given an option too."
+        )
+        yield from _table("The commonest replies that gave no option", tables, "unread")
 
 
 def _diversity(results: Results, tables: Mapping[str, pd.DataFrame]) -> Iterator[Part]:
@@ -186,17 +216,19 @@ def _rows(results: Results, analysis: Analysis) -> Iterator[Part]:
     for model, rows in analysis.first_rows.items():
         for row, found in zip(results.rows, rows, strict=False):
             answer = results.answer(row, found)
-            flags = [
-                "" if usable else "Too little valid mass to be pooled."
-                for usable in results.usable(answer)
-            ]
-            goal = "the target" if row.target else "uniform"
+            plain = _bars(answer, results.has_targets, analysis.kinds[model])
             bars = [
                 replace(each, interval=d.interval, prompt=d.prompt.text)
-                for each, d in zip(_bars(answer, goal, analysis.kinds[model]), found, strict=True)
+                for each, d in zip(plain, found, strict=True)
             ]
-            views.append(
-                View((model, row.name), bars, flags, target=answer.target if row.target else None)
-            )
+            flags = list(map(_flag, found, answer.usable))
+            views.append(View((model, row.name), bars, flags, target=answer.target))
     yield from _chart(results, ["model", "row"], views, len(results.rows))
     yield from _table("Every row", analysis.tables, "rows", folded=True)
+
+
+def _flag(d: Distribution, usable: bool) -> str:
+    if usable:
+        return ""
+    instead = said_instead(d)
+    return "Too little valid mass to be pooled." + (f" Instead: {instead}." if instead else "")

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.question import Labels, as_options, check_listing, typed_orders
+from lmchoice.answers.reader import check_extract
 from lmchoice.answers.replies import DEFAULT_SAMPLES, MAX_SAMPLES
 from lmchoice.runner.settings import (
     DecodingEntry,
@@ -22,13 +22,23 @@ from lmchoice.runner.settings import (
     TemplateArgs,
 )
 
-Role = Literal["id", "question", "options", "target", "scores", "weight"]
+Role = Literal["id", "question", "options", "target", "scores", "weight", "aliases"]
+TargetBy = Literal["text", "letter", "index0", "index1"]
 
 
 def _orders(value: object) -> object:
     orders = typed_orders(value)
     check_listing(None, orders, 0)
     return orders
+
+
+def _extract(pattern: str | None) -> str | None:
+    check_extract(pattern)
+    return pattern
+
+
+def _options(values: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    return as_options(values, labelled=info.data.get("labels") is not None)
 
 
 class Survey(Study):
@@ -43,18 +53,22 @@ class Survey(Study):
     prompt: str = "{prompt}"
     system: str | None = None
     prefill: str | None = None
+    templates: Annotated[tuple[Name, ...], OneOrMore] | None = None
     raw: bool = False
     template_args: TemplateArgs = Field(default_factory=dict)
-    stop: StopRules = LINE_STOP
+    stop: StopRules | None = None
+    extract: Annotated[str | None, AfterValidator(_extract)] = None
     labels: Labels | None = None
     orders: Annotated[int | Literal["all"] | None, BeforeValidator(_orders)] = None
 
-    options: Annotated[tuple[str, ...], AfterValidator(as_options)] | None = None
+    options: Annotated[tuple[str, ...], AfterValidator(_options)] | None = None
     options_file: FilePath | None = None
     range: tuple[int, int] | None = None
+    aliases: dict[str, Annotated[tuple[str, ...], OneOrMore]] = Field(default_factory=dict)
     scores: tuple[float, ...] | None = None
     ordinal: bool = False
-    target: tuple[str, ...] | dict[str, str] | None = None
+    target: Annotated[tuple[str, ...] | dict[str, str] | None, OneOrMore] = None
+    target_by: TargetBy | None = None
     targets: FilePath | None = None
 
     decodings: Decodings = (DecodingEntry(),)

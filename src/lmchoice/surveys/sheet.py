@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -41,14 +42,17 @@ class Sheet:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._used = survey, set[str]()
         given = (getattr(survey, name) or "" for name in TEXTS)
-        self._in_prompt = {column_key(name) for text in given for name in placeholders_in(text)}
+        braced = (name for text in given for name in placeholders_in(text, lambda _: True))
+        self.in_prompt = set(map(column_key, braced))
         roles = (survey.columns.get(role) or role for role in get_args(Role))
-        hints = sorted({*self._in_prompt, *(survey.groups or ["group"]), *roles})
+        hints = sorted({*self.in_prompt, *(survey.groups or ["group"]), *roles})
         self.tables = [read_table(path, may_have=hints) for path in survey.table]
         if survey.rows:
             self.tables.append(read_table(pd.DataFrame(survey.rows), name="the study's `rows`"))
-        if (size := prod(map(len, self.tables))) > MAX_ROWS:
-            raise InputError(f"the survey has {size:,} rows; the limit is {MAX_ROWS:,}")
+        self.size = prod(map(len, self.tables))
+        if self.size > MAX_ROWS:
+            raise InputError(f"the survey has {self.size:,} rows; the limit is {MAX_ROWS:,}")
+        self._keys = {column_key(name) for table in self.tables for name in table.columns}
 
     def places(self) -> Iterator[Place]:
         return product(*(range(len(table)) for table in self.tables))
@@ -59,24 +63,30 @@ class Sheet:
         )
         return " with ".join(rows) or "the survey"
 
-    def has(self, name: str) -> bool:
-        return any(table.has(name) for table in self.tables)
+    @contextmanager
+    def blaming(self, place: Place) -> Iterator[None]:
+        """An error in the block names that row."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.where(place)}: {error}") from None
 
-    def each(self, name: str) -> list[Column]:
+    def has(self, name: str) -> bool:
+        return column_key(name) in self._keys
+
+    def each(self, name: str, *, trimmed: bool = True) -> list[Column]:
         """The column of that name in each table that has one. Line ends are made alike."""
         self._used.add(column_key(name))
-        return [
-            Column(
-                table,
-                number,
-                table.text(name, blanks=True).str.replace("\r\n?", "\n", regex=True).tolist(),
-            )
-            for number, table in enumerate(self.tables)
-            if table.has(name)
-        ]
+        columns = []
+        for number, table in enumerate(self.tables):
+            if table.has(name):
+                cells = table.text(name, blanks=True) if trimmed else table.raw(name)
+                cells = cells.str.replace("\r\n?", "\n", regex=True)
+                columns.append(Column(table, number, cells.tolist()))
+        return columns
 
-    def column(self, name: str, wanted_by: str) -> Column:
-        if not (found := self.each(name)):
+    def column(self, name: str, wanted_by: str, *, trimmed: bool = True) -> Column:
+        if not (found := self.each(name, trimmed=trimmed)):
             listed = ", ".join(repr(c[:40]) for table in self.tables for c in table.columns[:20])
             has = f"the columns are {listed}" if listed else "there is no `table` or `rows`"
             raise InputError(f"{wanted_by} needs a column {name!r}, and {has}")
@@ -93,7 +103,9 @@ class Sheet:
             if name is not None and not self.has(name):
                 self.column(name, f"`columns: {role}`")
             return name
-        if role in ("weight", "target", "scores") and role in self._in_prompt and self.has(role):
+        if role == "aliases" and role in self.in_prompt:
+            return None
+        if role in ("weight", "target", "scores") and role in self.in_prompt and self.has(role):
             raise InputError(
                 f"the column {role!r} is in the prompt, and may or may not also be the "
                 f"rows' {role}. "
@@ -108,7 +120,7 @@ class Sheet:
         """option_1, option_2 ... or option_a, option_b ..., in the order of the table."""
         names = [c for t in self.tables for c in t.columns if _ONE_OPTION.fullmatch(column_key(c))]
         # If the prompt lists them itself, they are text like any other.
-        return [self.column(c, "options") for c in names if column_key(c) not in self._in_prompt]
+        return [self.column(c, "options") for c in names if column_key(c) not in self.in_prompt]
 
     def unused(self) -> list[str]:
         return [c for t in self.tables for c in t.columns if column_key(c) not in self._used]

@@ -8,25 +8,36 @@ import numpy as np
 import pandas as pd
 
 from lmchoice.answers.audit import Audit
+from lmchoice.answers.averaging import is_answered
 from lmchoice.answers.distribution import Distribution
 from lmchoice.surveys import measures
+from lmchoice.surveys.answer import COUNTS, Answer
+from lmchoice.surveys.other_replies import UnreadReplies, said_instead
 from lmchoice.surveys.pools import EVERYONE, Pool
-from lmchoice.surveys.results import Answer, Results
+from lmchoice.surveys.results import Results
 from lmchoice.surveys.rows import Row
 
 RUN = ["model", "decoding"]
+MOSTLY = 0.5  # no finding or threshold rests on a pool with less of its weight answered
 FACTORS = "content", "position", "label"
 
 _AUDITED = (
-    "orders", "flip_rate", "noise_flip_rate", "unanswered", "worst_tv", "worst_order",
+    "orders", "flip_rate", "noise_flip_rate", "flip_rate_upper", "unanswered", "worst_tv",
+    "worst_order", *(f"{factor}_tv" for factor in FACTORS),
+)  # fmt: skip
+_AVERAGED = (
+    "accuracy", "error_rate", "score", "flip_rate", "noise_flip_rate", "worst_tv",
     *(f"{factor}_tv" for factor in FACTORS),
 )  # fmt: skip
-_AVERAGED = "score", "flip_rate", "noise_flip_rate", "worst_tv", *(f"{f}_tv" for f in FACTORS)
+_OF_RIGHT_ANSWERS = ["accuracy", "error_rate", "shares_tv"]
 _COLUMNS = {
     "distributions": (
         "row", "option", "joint", "probability", "lower", "upper", "count", "target", "kind"
     ),
-    "questions": ("question", "group", "rows", "excluded", "weight", *measures.NAMES, "kind"),
+    "questions": (
+        "question", "group", "rows", "excluded", "weight", *measures.NAMES, *measures.POOL_NAMES,
+        "kind",
+    ),
     "shares": ("question", "group", "option", "probability", "target", "kind"),
     "orders": ("row", "order", "position", "label", "option", "joint", "probability", "kind"),
     "preferences": ("row", "options", "factor", "level", "share"),
@@ -77,64 +88,70 @@ def analyse(results: Results, kept: int = 0) -> Analysis:
     """`kept` is how many rows and pools of each model to keep whole, for a chart."""
     by_group = [f"by_{name}" for name in results.groups]
     audited = _AUDITED if results.survey.orders not in (None, 1) else ()
-    columns = (
-        "row",
-        "question",
-        *by_group,
-        "weight",
-        "excluded",
-        *measures.NAMES,
-        *audited,
-        "kind",
-    )
+    about = "row", "question", *by_group, "weight", "excluded"
+    columns = (*about, *measures.NAMES, *audited, "instead", "kind", "source")
     builders = {name: _Builder(each) for name, each in ({"rows": columns} | _COLUMNS).items()}
-    analysis = Analysis()
+    analysis, unread = Analysis(), UnreadReplies()
     for model in results.models:
-        name, answers, sources = model["name"], [], []
-        lines = _Lines(builders, results, name)
-        first = analysis.first_rows[name] = []
-        for row, (source, found) in zip(results.rows, results.distributions(model), strict=True):
-            answers.append(answer := results.answer(row, found))
-            sources.append(source)
-            lines.row(row, answer, found)
-            first += [found] * (len(first) < kept)
-            analysis.notes += {f"{name}: {n}" for d in found for n in d.prompt.notes} - {
-                *analysis.notes
-            }
-        analysis.sources.append(asdict(found[0].source))
-        kinds = analysis.kinds[name] = [d.kind for d in found]
-        pooled = analysis.first_pools[name] = []
-        for pool in results.pools:
-            answer = results.pooled(pool, answers, sources)
-            lines.pool(pool, answer, [answers[i] for i in pool.rows], kinds)
-            pooled += [answer] * (len(pooled) < kept)
+        _add_model(analysis, _Lines(builders, results, model["name"]), unread, model, kept)
     tables = {name: builder.frame() for name, builder in builders.items()}
-    if not results.has_targets:
-        tables["rows"].pop("uniform_tv")
-        tables["questions"].pop("uniform_tv")
+    unwanted = [] if results.has_targets else ["uniform_tv"]
+    if not any(row.has_right_answer for row in results.rows):
+        unwanted += _OF_RIGHT_ANSWERS
+    for name in "rows", "questions":
+        tables[name] = tables[name].drop(columns=unwanted, errors="ignore")
     tables["groups"] = _groups(results, tables["rows"], tables["questions"])
+    tables["rows"].pop("source")
+    for name in "rows", "questions", "groups":
+        tables[name] = tables[name].astype(dict.fromkeys(COUNTS, "Int64"))
     tables["distributions"] = tables["distributions"].astype({"count": "Int64"})
+    tables["unread"] = unread.frame()
     analysis.tables = {name: table for name, table in tables.items() if len(table)}
-    analysis.notes.sort()
+    analysis.notes = sorted(set(analysis.notes))
     return analysis
+
+
+def _add_model(
+    analysis: Analysis, lines: "_Lines", unread: UnreadReplies, model: dict[str, Any], kept: int
+) -> None:
+    results, name, answers, sources, notes = lines.results, model["name"], [], [], set()
+    first_rows = analysis.first_rows[name] = []
+    for row, (source, own) in zip(results.rows, results.distributions(model), strict=True):
+        answers.append(answer := results.answer(row, own))
+        sources.append(source)
+        lines.row(row, answer, own, source)
+        unread.add(name, row.name, own, source)
+        if len(first_rows) < kept:
+            first_rows.append(own)
+        notes |= {note for d in own for note in d.prompt.notes}
+    analysis.notes += (f"{name}: {note}" for note in notes)
+    analysis.sources.append(asdict(own[0].source))
+    kinds = analysis.kinds[name] = [d.kind for d in own]
+    first_pools = analysis.first_pools[name] = []
+    for pool in results.pools:
+        answer = results.pooled(pool, answers, sources)
+        lines.pool(pool, answer, [answers[i] for i in pool.rows], kinds)
+        if len(first_pools) < kept:
+            first_pools.append(answer)
 
 
 class _Lines:
     """Writes one model's lines of each table."""
 
     def __init__(self, builders: dict[str, _Builder], results: Results, model: str) -> None:
-        self._builders, self._results, self._model = builders, results, model
+        self._builders, self.results, self._model = builders, results, model
         self._settings = [str(each) for each in results.settings]
 
-    def row(self, row: Row, answer: Answer, found: list[Distribution]) -> None:
+    def row(self, row: Row, answer: Answer, found: list[Distribution], source: str) -> None:
         groups = {
-            f"by_{n}": value for n, value in zip(self._results.groups, row.groups, strict=True)
+            f"by_{n}": value for n, value in zip(self.results.groups, row.groups, strict=True)
         }
         about = {"row": row.name, "question": row.question, "weight": row.weight, **groups}
-        about |= {"excluded": ~self._results.usable(answer), "kind": [d.kind for d in found]}
+        about |= {"excluded": ~answer.usable, "kind": [d.kind for d in found]}
+        about |= {"instead": list(map(said_instead, found)), "source": source}
         if audits := [_audited(d.audit) for d in found if d.audit]:
             about |= {name: [each.get(name) for each in audits] for name in _AUDITED}
-        self._by_setting("rows", about | measures.measure(answer))
+        self._by_setting("rows", about | measures.measure(answer, self.results.has_targets))
         for number, (setting, d) in enumerate(zip(self._settings, found, strict=True)):
             common = {"model": self._model, "decoding": setting, "row": row.name, "kind": d.kind}
             lower, upper = d.interval or (None, None)
@@ -152,11 +169,12 @@ class _Lines:
         about: dict[str, object] = {"question": pool.question, "group": pool.group}
         counted = {
             "rows": len(own),
-            "excluded": np.sum([~self._results.usable(each) for each in own], axis=0),
-            "weight": sum(self._results.rows[index].weight for index in pool.rows),
+            "excluded": np.sum([~each.usable for each in own], axis=0),
+            "weight": sum(self.results.rows[index].weight for index in pool.rows),
             "kind": list(kinds),
         }
-        self._by_setting("questions", about | counted | measures.measure(answer))
+        measured = measures.measure(answer, self.results.has_targets)
+        self._by_setting("questions", about | counted | measured)
         for number, (setting, kind) in enumerate(zip(self._settings, kinds, strict=True)):
             shares = {
                 "option": list(pool.form.options),
@@ -165,7 +183,7 @@ class _Lines:
             target = {} if answer.target is None else {"target": answer.target[number]}
             common = {"model": self._model, "decoding": setting, "kind": kind}
             self._builders["shares"].add(len(pool.form.options), common | about | shares | target)
-        if (draws := self._results.survey.draws) and pool.group == EVERYONE:
+        if (draws := self.results.survey.draws) and pool.group == EVERYONE:
             self._by_setting("diversity", about | measures.diversity(answer, draws))
 
     def _by_setting(self, table: str, values: Mapping[str, object]) -> None:
@@ -198,6 +216,7 @@ def _audited(audit: Audit) -> dict[str, object]:
         "orders": audit.design.orders,
         "flip_rate": audit.flip_rate,
         "noise_flip_rate": audit.noise_flip_rate,
+        "flip_rate_upper": audit.flip_rate_upper,
         "unanswered": audit.unanswered,
         **{f"{factor}_tv": audit.pull(factor) for factor in FACTORS},
     }
@@ -214,15 +233,23 @@ def _groups(results: Results, rows: pd.DataFrame, questions: pd.DataFrame) -> pd
     if len({form.scores and tuple(sorted(form.scores)) for form in results.forms} - {None}) > 1:
         rows = rows.assign(score=np.nan)  # a mean over different scales means nothing
     rows = rows.assign(**{name: rows[name].astype(float).mask(rows.excluded) for name in averaged})
+    rows["answered"] = ~rows.excluded & is_answered(rows.valid_mass.to_numpy())
+    if "flip_rate_upper" in rows:
+        upper = rows.flip_rate_upper.astype(float)
+        rows["flip_rate_upper"] = upper.mask(rows.excluded & upper.notna(), 1.0)
+        averaged.append("flip_rate_upper")
     names: list[Any] = [EVERYONE, *(f"{name}=" + rows[f"by_{name}"] for name in results.groups)]
     stacked = pd.concat([rows.assign(group=name) for name in names], ignore_index=True)
     keys = [*RUN, "group"]
     groups = stacked.groupby(keys, sort=False).agg(
         rows=("row", "size"), excluded=("excluded", "sum"), weight=("weight", "sum")
     )
-    groups = groups.join(weighted_means(stacked, keys, ["valid_mass", *averaged]))
+    groups = groups.join(weighted_means(stacked, keys, ["valid_mass", "answered", *averaged]))
     groups["mean_tv"] = weighted_means(questions, keys, ["tv"]).tv
     groups["max_tv"] = questions.groupby(keys, sort=False).tv.max()
+    once = stacked.drop_duplicates([*keys, "source"])  # rows with one prompt share its replies
+    groups = groups.join(once.groupby(keys, sort=False)[list(COUNTS)].sum(min_count=1))
+    groups["unread_shift"] = questions.groupby(keys, sort=False).unread_shift.max()
     groups["kind"] = stacked.groupby(keys, sort=False).kind.first()
     table = groups.reset_index()
     return table.iloc[table.groupby(RUN, sort=False).ngroup().argsort(kind="stable")]
