@@ -118,6 +118,44 @@ def test_errors_name_the_row_and_cause(saved, content, message):
         read_table(saved(content), ["id", "x"]).numbers("x")
 
 
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["id~x", 'a~"So, she began', "b~plain, I think", 'c~a 12"', "d~last"],
+        ["x~id", '"So she began~a', 'a 12"~b', "last~c"],
+        ["id~x~n", 'a~"begun~1', "", "b~~2", 'c~ended"~3'],
+        ["id~x", 'z~"said ""no"""', 'a~"begun', "b~plain", 'c~ended"'],
+    ],
+)
+def test_stray_quotes_never_swallow_rows(saved, lines, separator):
+    with pytest.raises(InputError, match=r"row [23]: a quote opens a cell that takes in the next"):
+        read_table(saved("\r\n".join(lines).replace("~", separator)), ["id", "x"])
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "replies",
+    [
+        ["Let me see.\nYes, it is; I think"],
+        ["Totals:\n1,000\n25,000"],
+        ["def f():\n\tx = 1\n\treturn x"],
+        ["As rows:\na,b", "Two\nlines"],
+        ['The "rows":\na,b\nc,d'],
+    ],
+)
+def test_cells_of_several_lines_are_not_taken_for_rows(saved, replies, separator):
+    text = pd.DataFrame({"x": replies}).to_csv(sep=separator, index_label="id")
+    assert read_table(saved(text), ["x"]).raw("x").tolist() == replies
+
+
+def test_half_an_emoji_is_read(saved):
+    path = saved('{"x": "a \\ud83d", "\\udc00": ["\\ud83d"]}')
+    assert read_table(path).raw("\ufffd").tolist() == ['["\ufffd"]']
+    for source in path, pd.DataFrame({"x": ["a \ud83d"]}, dtype=object):
+        assert read_table(source).text("x").tolist() == ["a \ufffd"]
+
+
 def test_blanks_can_be_allowed(saved):
     table = read_table(saved("id,x\na,\nb,2\n"))
     np.testing.assert_array_equal(table.numbers("x", blanks=True), [np.nan, 2])

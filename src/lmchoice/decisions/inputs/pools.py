@@ -52,7 +52,7 @@ class Pools:
                 f"the {what} come as a file's path, or a DataFrame with a column 'alternative'; "
                 f"got {type(source).__name__}"
             )
-        self.table = table = read_table(source, ["alternative"], name=f"the table of {what}")
+        self.table = table = read_table(source, ["alternative"], name=f"the table of {what}").stored
         self._names = table.text("alternative")
         self._keys = condition_keys(table)
         columns = [name for name in value_columns(table) if column_key(name) not in self._keys]

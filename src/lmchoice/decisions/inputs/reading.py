@@ -41,7 +41,7 @@ def read_conditions(
             conditions.append(from_stan(stan, Path(source), name, *listings))
         else:
             kinds.add("table")
-            table = read_table(source, COLUMNS, name="the table of choices")
+            table = read_table(source, COLUMNS, name="the table of choices").stored
             conditions += from_long(table, pools, name, consequences or 0)
     if pools and "table" not in kinds:
         raise InputError("features and lotteries go with a long table of choices; none was given")
@@ -97,7 +97,7 @@ def _heated(conditions: list[Condition], temperatures: Sequence[float]) -> list[
 
 def read_predictors(source: Source, conditions: Sequence[Condition]) -> dict[str, list[float]]:
     """A design matrix: a column `condition`, and a column of numbers for each predictor."""
-    table = read_table(source, ["condition"], name="the design matrix")
+    table = read_table(source, ["condition"], name="the design matrix").stored
     names = table.text("condition")
     if (again := names.duplicated()).any():
         raise table.error(names.index[int(again.argmax())], "the condition is listed twice")
