@@ -108,6 +108,8 @@ def test_the_table_of_distributions_is_that_of_the_results(tmp_path):
     table = pd.read_csv(tmp_path / "tables/distributions.csv", dtype={"option": str})
     expected = lmchoice.to_frame(each.distribution for each in tallies)
     assert list(table.pop("group")) == [each.label for each in tallies for _ in range(3)]
+    assert table.unparsed.tolist() == [1] * 3 + [0] * 3 + [1] * 3
+    table = table.loc[:, :"kind"]
     pd.testing.assert_frame_equal(table, expected[table.columns], check_dtype=False)
 
 
