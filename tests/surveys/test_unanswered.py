@@ -88,6 +88,13 @@ def test_unread_replies_are_counted_everywhere_and_once(survey):
     assert "26.7 points" in done.summary["findings"][1]
 
 
+def test_a_row_that_does_not_count_moves_no_share(survey):
+    rows = [{"says": "Yes", "weight": 1}, {"says": "Hm", "weight": 0}]
+    done, tables = survey(Talker(), rows=rows, min_valid_mass=1, max_tv=0.5, **SAID)
+    assert tables["groups"].loc[0, ["unparsed", "unread_shift"]].tolist() == [10, 0]
+    assert done.passed
+
+
 @pytest.mark.parametrize(("limit", "passed"), [(0.15, False), (0.2, True)])
 def test_unread_replies_must_not_be_able_to_overturn_a_distance(survey, limit, passed):
     rows = [{"says": "Yes/No/Yes/No/Yes/No/Hm/Hm/Hm/Hm"}]

@@ -111,7 +111,8 @@ class Pooling:
         if self._sampled.any():
             least = _mean(self._joint, self._weights)
             most = least + (1 - least.sum(1, keepdims=True))
-            shift = np.nan_to_num(np.maximum(p - least, most - p).max(1), nan=1).round(12)
+            moved = np.maximum(p - least, most - p).max(1).round(12)
+            shift = np.where(np.isnan(moved), self._weights.sum(0), moved)  # 1, if none answered
             figures["unread_shift"] = np.where(self._sampled, np.abs(shift), np.nan)
         return figures
 

@@ -142,17 +142,17 @@ class _Lines:
         self._builders, self.results, self._model = builders, results, model
         self._settings = [str(each) for each in results.settings]
 
-    def row(self, row: Row, answer: Answer, found: list[Distribution], source: str) -> None:
+    def row(self, row: Row, answer: Answer, results: list[Distribution], source: str) -> None:
         groups = {
             f"by_{n}": value for n, value in zip(self.results.groups, row.groups, strict=True)
         }
         about = {"row": row.name, "question": row.question, "weight": row.weight, **groups}
-        about |= {"excluded": ~answer.usable, "kind": [d.kind for d in found]}
-        about |= {"instead": list(map(said_instead, found)), "source": source}
-        if audits := [_audited(d.audit) for d in found if d.audit]:
+        about |= {"excluded": ~answer.usable, "kind": [d.kind for d in results]}
+        about |= {"instead": list(map(said_instead, results)), "source": source}
+        if audits := [_audited(d.audit) for d in results if d.audit]:
             about |= {name: [each.get(name) for each in audits] for name in _AUDITED}
         self._by_setting("rows", about | measures.measure(answer, self.results.has_targets))
-        for number, (setting, d) in enumerate(zip(self._settings, found, strict=True)):
+        for number, (setting, d) in enumerate(zip(self._settings, results, strict=True)):
             common = {"model": self._model, "decoding": setting, "row": row.name, "kind": d.kind}
             lower, upper = d.interval or (None, None)
             own = {"option": list(d.options), "joint": d.joint, "lower": lower, "upper": upper}
