@@ -71,6 +71,7 @@ def _pooled(samples: list[Sample]) -> Sample:
         np.sum([sample.counts for sample in samples], axis=0),
         {miss: sum(sample.misses[miss] for sample in samples) for miss in samples[0].misses},
         [(text, times, reading) for (text, reading), times in replies.most_common()],
+        np.sum([sample.opening_counts for sample in samples], axis=0),
     )
 
 

@@ -1,7 +1,7 @@
 """Counts of replies, and what sampling leaves uncertain."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,27 +14,39 @@ from lmchoice.answers.replies import Finish
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Every reply is counted once: under an option, or under one of `misses`."""
+    """Every reply is counted once: under an option, or under one of `misses`.
+
+    `opening_counts` has, for each option, the replies whose raw text opens with it, however they
+    were read in the end. That is the natural event, which an exact result predicts.
+    """
 
     counts: NDArray[np.int64]
     misses: dict[Miss, int]
     replies: list[tuple[str, int, int | Miss]]  # raw text, how often, its reading; commonest first
+    opening_counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+
+    def __post_init__(self) -> None:
+        if not self.opening_counts.size:
+            object.__setattr__(self, "opening_counts", np.zeros_like(self.counts))
 
     @classmethod
     def count(
         cls, reader: Reader, options: int, replies: Mapping[tuple[str, Finish], int]
     ) -> "Sample":
-        counts, misses = np.zeros(options, dtype=np.int64), dict.fromkeys(MISSES, 0)
-        read = [
-            (text, times, reader.read(text, finish).answer)
-            for (text, finish), times in replies.items()
-        ]
-        for _, times, reading in read:
-            if isinstance(reading, int):
-                counts[reading] += times
+        """Read `replies`, which says how often each text and finish came, for so many `options`."""
+        counts, opening_counts = np.zeros((2, options), dtype=np.int64)
+        misses, read = dict.fromkeys(MISSES, 0), []
+        for (text, finish), times in replies.items():
+            reading = reader.read(text, finish)
+            if isinstance(reading.answer, int):
+                counts[reading.answer] += times
             else:
-                misses[reading] += times
-        return cls(counts, misses, sorted(read, key=lambda each: (-each[1], each[0])))
+                misses[reading.answer] += times
+            if reading.opening is not None:
+                opening_counts[reading.opening] += times
+            read.append((text, times, reading.answer))
+        read.sort(key=lambda reply: (-reply[1], reply[0]))
+        return cls(counts, misses, read, opening_counts)
 
     @property
     def size(self) -> int:
@@ -60,7 +72,11 @@ class Sample:
             }
             for text, times, read in self.replies
         ]
-        counted: dict[str, Any] = {"samples": self.size, "counts": self.counts.tolist()}
+        counted: dict[str, Any] = {
+            "samples": self.size,
+            "counts": self.counts.tolist(),
+            "opening_counts": self.opening_counts.tolist(),
+        }
         return (
             counted
             | {str(name): count for name, count in self.misses.items()}
