@@ -36,7 +36,11 @@ def keys(prompt, decoding, source):
     greedy = Request(prompt("1, 2,", raw=True), decoding(0), 13)
     tokens, text = Rendered("x", (1, 2, 3), False), Rendered("x", (), False)
     planned = SimpleNamespace(
-        prompt=tokens, answers={(4,): 0, (5, 6): 1}, stop_tokens=(0, 7), reply_length=3
+        question=SimpleNamespace(stop=("end",)),
+        prompt=tokens,
+        answers={(4,): 0, (5, 6): 1},
+        stop_tokens=(0, 7),
+        reply_length=3,
     )
     check = SimpleNamespace(decoding=decoding(), count=200, seed=1)
     return [

@@ -16,22 +16,26 @@ FOR_OPEN = (
 )
 
 _GREEDY = Decoding(temperature=0)
-_CONTINUED_TOKENS = 10
+_CONTINUED, _WITH_NO_VERDICT = (1, 10), (3, 16)  # how many openings, by how many tokens
 _WORTH_CONTINUING = 0.1  # it costs as much as the whole distribution did
 _WORTH_ADVICE = 0.03
 _THOUGHT = re.compile(r"<(think|thinking|thought)>(?!.*</\1>)", re.DOTALL)
 
 
 def continued_detours(model: Model, d: Distribution) -> list[Detour]:
-    """The detours, with the likeliest opening carried on a little so that it can be read."""
+    """The detours, with the likeliest openings carried on a little so that they can be read.
+
+    With no verdict they are all that there is to show, so more of them are carried further.
+    """
     detours = list(d.detours)
-    for place, detour in enumerate(detours):
-        if not detour.after_answer:
-            leading = place == 0 or detour.probability >= _WORTH_CONTINUING
-            if leading and model.vocabulary.end_tokens.isdisjoint(detour.tokens):
-                [more] = model.generate(d.prompt.tokens + detour.tokens, _GREEDY, _CONTINUED_TOKENS)
-                detours[place] = replace(detour, text=model.vocabulary.decode(detour.tokens + more))
-            break
+    openings = [n for n, each in enumerate(detours) if not (each.after_answer or each.list_like)]
+    count, length = _WITH_NO_VERDICT if d.barely_answered else _CONTINUED
+    for place in openings[:count]:
+        detour = detours[place]
+        leading = place == 0 or detour.probability >= _WORTH_CONTINUING
+        if leading and model.vocabulary.end_tokens.isdisjoint(detour.tokens):
+            [more] = model.generate(d.prompt.tokens + detour.tokens, _GREEDY, length)
+            detours[place] = replace(detour, text=model.vocabulary.decode(detour.tokens + more))
     return detours
 
 
@@ -44,12 +48,11 @@ def remedies(d: Distribution, detours: list[Detour]) -> list[str]:
             "The model is thinking before it answers. Leave thinking off, "
             "or close the block with --prefill."
         ]
-    found = [
-        _stop(d, detours),
-        _letter_case(d, openings),
-        _trailing_space(d),
-        _prefill(d, openings),
-    ]
+    found = [_trailing_space(d), _prefill(d, openings)]
+    if d.question.stop is not None:
+        found = [_stop(d, d.question.stop, detours), _letter_case(d, openings), *found]
+    elif not d.question.prompt.forces_position:
+        found.append("Count whole replies, wherever they state their answer: --samples 100")
     return [each for each in found if each]
 
 
@@ -58,15 +61,18 @@ def for_replies(d: Distribution) -> list[str]:
     misses = d.sample.misses if d.sample else {}
     if misses and max(misses, key=misses.__getitem__) in ("truncated", "empty"):
         return ["Give replies more room with --max-tokens. A model's reasoning counts against it."]
-    return ["Ask for one of the options and nothing else."]
+    return [
+        "Ask for one of the options and nothing else.",
+        "If these do hold answers, say where with --extract, or name them with --alias.",
+    ]
 
 
-def _stop(d: Distribution, detours: list[Detour]) -> str | None:
+def _stop(d: Distribution, given: tuple[str, ...], detours: list[Detour]) -> str | None:
     for detour in detours:
         if not detour.after_answer or detour.probability < _WORTH_ADVICE:
             continue
         text = "newline" if detour.text.startswith(("\n", "\r")) else detour.text
-        stop = (*(d.question.stop or ()), text)
+        stop = (*given, text)
         is_word = any(character.isalnum() for character in detour.text) and "<" not in detour.text
         if not is_word and text.isprintable() and not find_overlap(d.question.answers, stop):
             flags = " ".join(f"--stop {shlex.quote(rule)}" for rule in stop)

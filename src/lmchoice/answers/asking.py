@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import cast
 
 from lmchoice.answers.averaging import averaged
-from lmchoice.answers.contract import Backend, Model, Rendered, Searchable
+from lmchoice.answers.contract import Backend, Model, Rendered
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.from_replies import from_replies
 from lmchoice.answers.orders import shown_questions
 from lmchoice.answers.plan import Plan, plan
 from lmchoice.answers.question import Question, Search
+from lmchoice.answers.reader import check_extract
 from lmchoice.answers.replies import DEFAULT_SAMPLES, Cost, Reply, Request, Sampling
 from lmchoice.errors import InputError, ServiceError
 
@@ -64,6 +65,7 @@ def cost(
     search: Search | None = None,
 ) -> Cost:
     """What `ask` would send to a server."""
+    check_extract(question.extract)
     if search is not None:
         _check_search(backend, question, len(decodings), sampling)
         return Cost()
@@ -79,6 +81,7 @@ def ask(
     search: Search | None = None,
 ) -> list[Distribution]:
     """A result for each setting: by option, and averaged over any orders."""
+    check_extract(question.extract)
     sampling, shown = sampling or Sampling(), shown_questions(question)
     if search is None:
         results = _ask_all(backend, shown, decodings, sampling)
@@ -95,7 +98,8 @@ def _ask_all(
     routes = [route(backend, question, decodings, sampling) for question in questions]
     if meter := backend.meter:
         meter.check_unasked(planned := sum(way.cost.requests for way in routes))
-        if meter.cap is not None and meter.sent + planned > meter.cap:
+        is_estimate = any(way.plan and way.plan.is_natural for way in routes)
+        if meter.cap is not None and meter.sent + planned > meter.cap and not is_estimate:
             raise InputError(
                 f"this needs {planned:,} requests, and the cap leaves {meter.cap - meter.sent:,}"
             )
@@ -126,7 +130,7 @@ def _search_all(
     _check_search(backend, questions[0], len(decodings), sampling)
     from lmchoice.answers.search import SearchPlan, search  # loads torch
 
-    model = cast(Searchable, backend)
+    model = cast(Model, backend)
     return [
         search(model, SearchPlan.of(model, question, sampling.max_tokens), decodings, limits)
         for question in questions
@@ -134,7 +138,7 @@ def _search_all(
 
 
 def _check_search(backend: Backend, question: Question, settings: int, sampling: Sampling) -> None:
-    if not hasattr(backend, "remembering"):
+    if backend.meter is not None:
         raise InputError(
             "an open question or a tolerance needs a local model: a search reads the whole "
             "vocabulary after thousands of unfinished replies"

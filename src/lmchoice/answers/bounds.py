@@ -7,14 +7,14 @@ it could still become, so a first token's probability is only ever a ceiling.
 
 import math
 import re
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from lmchoice.answers.events import LINE_STOP, spellings, stop_texts
+from lmchoice.answers.events import spellings, stop_texts
 from lmchoice.answers.metrics import Floats
+from lmchoice.answers.opening import Opening, names_of, span
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Reply, Step
 
@@ -58,32 +58,23 @@ def bounds(question: Question, replies: Iterable[Reply]) -> tuple[Floats, Floats
     root = _merge(replies)
     if root is None:
         return None
-    answers = sorted(
-        (_bytes(text), index)
-        for index, option in enumerate(question.options)
-        for text in spellings(option)
-    )
-    owner = dict(answers)
-    stops = tuple(
-        _bytes(text) for rule in (question.stop or LINE_STOP) for text in stop_texts(rule)
-    )
+    rule = _Natural(question) if question.stop is None else _Strict(question, question.stop)
     lower, unsettled = np.zeros((2, len(question.options)))
-    pending: list[tuple[str, float, _Node | None]] = [("", 1.0, root)]
+    pending: list[tuple[bytes, float, _Node | None]] = [(b"", 1.0, root)]
     while pending:
         text, mass, node = pending.pop()
-        if not (possible := _beginning_with(answers, text)):
+        if not (possible := rule.possible(text)):
             continue
         node = node or _Node()
         unsettled[possible] += mass * max(0, 1 - sum(node.tokens.values()) - (node.end or 0))
-        if text in owner and "end" in (question.stop or LINE_STOP):
-            lower[owner[text]] += mass * (node.end or 0)
+        if (option := rule.ended(text)) is not None:
+            lower[option] += mass * (node.end or 0)
         for token, p in node.tokens.items():
-            if text in owner and token.startswith(stops):
-                lower[owner[text]] += mass * p
+            if (option := rule.closed(text, piece := token.encode("latin-1"))) is not None:
+                lower[option] += mass * p
             else:
-                pending.append(
-                    (text + token, mass * p, None if token in node.alike else node.below.get(token))
-                )
+                below = None if token in node.alike else node.below.get(token)
+                pending.append((text + piece, mass * p, below))
     lower /= max(1, lower.sum())
     return lower, np.minimum(lower + unsettled, 1 - (lower.sum() - lower))
 
@@ -107,9 +98,47 @@ def _merge(replies: Iterable[Reply]) -> _Node | None:
     return root if root.tokens else None
 
 
-def _beginning_with(answers: Sequence[tuple[str, int]], text: str) -> list[int]:
-    first, last = (bisect_left(answers, (each,)) for each in (text, text + "\u0100"))
-    return list({index for _, index in answers[first:last]})
+class _Strict:
+    """Each method gives, for a reply so far, the index of an option or None; or all that it may."""
+
+    def __init__(self, question: Question, stop: Sequence[str]) -> None:
+        names = names_of(question.options, question.aliases)
+        self._owners = {text.encode(): i for name, i in names.items() for text in spellings(name)}
+        self._ordered = sorted(self._owners)
+        self._stops = tuple(text.encode() for rule in stop for text in stop_texts(rule))
+        self._at_end = "end" in stop
+
+    def possible(self, text: bytes) -> list[int]:
+        return _beginning_with(self._ordered, self._owners, text)
+
+    def ended(self, text: bytes) -> int | None:
+        return self._owners.get(text) if self._at_end else None
+
+    def closed(self, text: bytes, piece: bytes) -> int | None:
+        return self._owners.get(text) if piece.startswith(self._stops) else None
+
+
+class _Natural:
+    def __init__(self, question: Question) -> None:
+        self._opening = Opening.of(question)
+
+    def possible(self, text: bytes) -> list[int]:
+        opening = self._opening
+        if opening.decide(text, final=False)[1]:
+            return []
+        return _beginning_with(opening.ordered, opening.owners, opening.stem(text))
+
+    def ended(self, text: bytes) -> int | None:
+        found, _ = self._opening.decide(text, final=True)
+        return None if found is None else found.option
+
+    def closed(self, text: bytes, piece: bytes) -> int | None:
+        found, settled = self._opening.decide(text + piece, final=False)
+        return found.option if found and settled else None
+
+
+def _beginning_with(ordered: Sequence[bytes], owners: dict[bytes, int], text: bytes) -> list[int]:
+    return list({owners[answer] for answer in ordered[slice(*span(ordered, text))]})
 
 
 def _bytes(text: str) -> str:

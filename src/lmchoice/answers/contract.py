@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from lmchoice.answers.decoding import Decoding
+    from lmchoice.answers.endings import Endings
     from lmchoice.answers.question import Prompt
     from lmchoice.answers.replies import Meter, Reply, Request
     from lmchoice.answers.tree import TokenTree
 
 Tokens = tuple[int, ...]
+Needed = Callable[[int], Collection[int]]  # the tokens whose probabilities are used, after a node
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,18 @@ class Vocabulary(Protocol):
     def end_tokens(self) -> frozenset[int]:
         """Every token that ends a turn or a text."""
 
+    @property
+    def endings(self) -> Endings:
+        """The bytes that each token writes, and the tokens that can end an answer."""
+
     def tokens_beginning(self, texts: tuple[str, ...]) -> frozenset[int]:
         """Every token whose text begins with one of `texts`."""
 
     def spell(self, texts: Sequence[str]) -> list[Tokens]:
         """Cut each text into tokens that, as a continuation, write exactly that text."""
+
+    def spell_some(self, texts: Sequence[str]) -> dict[str, Tokens]:
+        """Like `spell`, but a text that cannot be written is left out and is no error."""
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text that `tokens` write as a continuation."""
@@ -91,6 +100,13 @@ class Embeds(Protocol):
         """Lists of (a batch's place, a vector for each of its texts), as they are ready."""
 
 
+class Session(NamedTuple):
+    """A way to the logits of several trees, each of which grows from those before it."""
+
+    logits: Callable[[TokenTree, Needed], Iterator[tuple[list[int], Tensor]]]
+    capacity: float = float("inf")  # how many nodes it can remember
+
+
 class Model(Backend, Protocol):
     """A source of logits."""
 
@@ -103,25 +119,17 @@ class Model(Backend, Protocol):
 
     def render(self, prompt: Prompt) -> Rendered: ...
 
-    def logits(self, tree: TokenTree, stops: frozenset[int]) -> Iterator[tuple[list[int], Tensor]]:
+    def logits(self, tree: TokenTree, needed: Needed) -> Iterator[tuple[list[int], Tensor]]:
         """Blocks of wanted nodes, with the logits after each: [nodes, vocabulary].
 
         Every wanted node comes once, and never in an earlier block than its ancestors. A server
-        that cannot list all tokens gets the probabilities of a node's children and `stops` right.
+        that cannot list all tokens gets the probabilities of those `needed` right.
         """
+
+    def remembering(self) -> Session:
+        """Like `logits`, but it need not read again what an earlier tree held."""
 
     def generate(
         self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
     ) -> list[Tokens]:
         """`count` real replies of at most `length` tokens, each with its end token if it ended."""
-
-
-class Searchable(Model, Protocol):
-    """A model whose logits are whole and cheap, so that a search may follow any token."""
-
-    @property
-    def pieces(self) -> Sequence[bytes | None]:
-        """The bytes that each token writes. None for control, end and unused tokens."""
-
-    def remembering(self) -> Callable[[TokenTree], Iterator[tuple[list[int], Tensor]]]:
-        """Like `logits`, but it need not read again what an earlier tree held."""

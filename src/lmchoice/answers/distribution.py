@@ -46,9 +46,10 @@ class Searched:
 class Distribution:
     """What a model answers to one question under one decoding setting.
 
-    `joint[i]` is the probability that the reply is `options[i]` and then stops. `probabilities`
-    is the same given that the reply is one of the options. It, the mode and the metrics are None
-    where no option can be reached.
+    `joint[i]` is the probability that the reply gives `options[i]`: that it opens with it or, under
+    stop rules, that it is the bare option and then stops. `probabilities` is the same given that
+    the reply gives an option. It, the mode and the metrics are None where no option can be
+    reached, or where the question is `barely_answered`.
 
     If `kind` is "sampled", `joint` is each option's share of the replies. If it is "bounded",
     `joint` is the least that each can be. `interval` gives the uncertainty of either.
@@ -199,10 +200,7 @@ class Distribution:
             **self._uncertainty(),
             **({"audit": self.audit.to_dict()} if self.audit else {}),
             "tied": self.tied,
-            "detours": [
-                {"text": d.text, "probability": d.probability, "after_answer": d.after_answer}
-                for d in self.detours
-            ],
+            "detours": [detour.to_dict() for detour in self.detours],
         }
 
     def _uncertainty(self) -> dict[str, Any]:
@@ -234,10 +232,21 @@ class Distribution:
     def __repr__(self) -> str:
         setting = f"{self.decoding}, " if self.known_decoding()[1] else ""
         found = "" if self.tv is None else f", mode={self.mode!r}, tv={self.tv:.3f}"
+        if self.barely_answered:
+            found = ", no verdict" + "".join(
+                f"; replies begin {text!r:.40}" for text in self._instead
+            )
         return (
             f"<Distribution: {self.kind}, {len(self.options)} options, {setting}"
             f"valid_mass={self.valid_mass:.3g}{found}>"
         )
+
+    @property
+    def _instead(self) -> list[str]:
+        """The commonest thing that is no option, if any is known."""
+        if self.sample is None:
+            return [detour.text for detour in self.detours if not detour.after_answer][:1]
+        return [text for text, _, read in self.sample.replies if not isinstance(read, int)][:1]
 
     def _repr_html_(self) -> str:
         from lmchoice.answers.notebook import to_html

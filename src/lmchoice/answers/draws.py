@@ -44,6 +44,11 @@ def draw(
     options = source.options if isinstance(source, Distribution) else as_options(source)
     shares = check_request(len(options), count, seed, target)
     p = source.probabilities if isinstance(source, Distribution) else shares
+    if isinstance(source, Distribution) and source.barely_answered and source.valid_mass:
+        raise InputError(
+            f"only {source.valid_mass:.1%} of the model's replies give an option, which is too few "
+            "to draw from: begin the reply with a prefill, or give stop rules"
+        )
     if p is None:
         raise InputError("the model gives no option any probability, so there is nothing to draw")
     seed = secrets.randbits(53) if seed is None else int(seed)

@@ -1,19 +1,28 @@
-"""Exact answer distributions: the product of token probabilities along each spelling."""
+"""Exact answer distributions: the product of token probabilities along each way to answer.
+
+Under stop rules the model reads every branch, in one round. The natural event has far more, so it
+goes in rounds, and `pruning` says after each which branches can still matter.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from lmchoice.answers import detours
-from lmchoice.answers.contract import Model
+from lmchoice.answers.branches import Branch
+from lmchoice.answers.contract import Model, Session
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.endings import TokenSet
 from lmchoice.answers.metrics import Floats
-from lmchoice.answers.plan import Plan
+from lmchoice.answers.plan import Plan, added_tokens
+from lmchoice.answers.pruning import Frontier
 from lmchoice.answers.sampler import Logits
-from lmchoice.answers.tree import ROOT, TreeBuilder
+from lmchoice.answers.tree import TreeBuilder
 from lmchoice.errors import ModelError
 
 _ROUNDING = 1e-5  # how far float32 sums can carry the total past 1
@@ -24,20 +33,13 @@ def score(
 ) -> list[list[Distribution]]:
     """A distribution for each plan and setting. Prompts share the work on their common prefix."""
     tallies = [_Tally(plan, len(decodings)) for plan in plans]
-    builder = TreeBuilder()
-    handles = [tally.graft(builder) for tally in tallies]
-    tree, nodes = builder.finish(handle for each in handles for handle in each)
-    users: dict[int, list[tuple[_Tally, int]]] = defaultdict(list)
-    for tally, each in zip(tallies, handles, strict=True):
-        for state, handle in enumerate(each):
-            users[nodes[handle]].append((tally, state))
-
+    in_rounds = any(plan.is_natural for plan in plans)
+    session = model.remembering() if in_rounds else Session(model.logits)
     with torch.inference_mode():
-        for block, values in model.logits(tree, frozenset().union(*(t.stops for t in tallies))):
-            logits = under_settings(model, values, decodings)
-            visits = [(row, *user) for row, node in enumerate(block) for user in users[node]]
-            _advance(logits, visits)
-            del logits, values  # before the next block is computed
+        for group in _groups(tallies, session.capacity):
+            while group:
+                _read_round(model, session, group, decodings)
+                group = [tally for tally in group if tally.plan_round()]
     return [tally.distributions(model, decodings) for tally in tallies]
 
 
@@ -53,40 +55,69 @@ def under_settings(model: Model, values: torch.Tensor, decodings: Sequence[Decod
 
 
 class _Tally:
-    """One plan's probabilities, filled in as logits arrive.
-
-    A *state* is a reply so far. State 0 is the empty reply; the others are prefixes of spellings.
-    Probabilities have one column per setting.
-    """
+    """One plan's probabilities, filled in as logits arrive. They have one column per setting."""
 
     def __init__(self, plan: Plan, settings: int) -> None:
         self.plan = plan
-        builder = TreeBuilder()
-        empty = builder.add([ROOT])
-        ends = {builder.add(tokens, empty): index for tokens, index in plan.answers.items()}
-        self.states, numbers = builder.finish(())
-        self.option_at = {numbers[handle]: index for handle, index in ends.items()}
-        self.stops = frozenset(plan.stop_tokens)
-        self.reach = np.ones((len(self.states), settings))
         self.joint = np.zeros((len(plan.question.options), settings))
         self.tied = np.zeros(settings, dtype=bool)
         self.detours = detours.Detours()
+        self._frontier = Frontier(settings)
+        # This round's branches: the first of each tree, and those whose spellings are all read.
+        self._firsts = [(plan.event.root, not plan.is_natural)]
+        self._whole: set[Branch] = set()
+        self._masses = {plan.event.root: np.ones(settings)}
 
-    def graft(self, builder: TreeBuilder) -> list[int]:
-        """Add the prompt and all spellings; return each state's handle."""
-        handles = [builder.add(self.plan.prompt.tokens)]
-        for token, parent in zip(self.states.tokens[1:], self.states.parents[1:], strict=True):
-            handles.append(builder.add([token], handles[parent]))
-        return handles
+    def plan_round(self) -> bool:
+        """False if no branch is left that matters."""
+        self._firsts = []
+        for branch, mass, whole in self._frontier.take(self.joint):
+            self._firsts.append((branch, whole))
+            self._masses[branch] = mass
+        return bool(self._firsts)
 
-    def note_detours(self, state: int, tokens: list[int], masses: Floats, taken: set[int]) -> None:
-        complete = state in self.option_at
-        floor = detours.SMALLEST / (len(self.option_at) if complete else 1)
-        for place in np.flatnonzero(masses.max(-1) >= floor):
+    def graft(self, builder: TreeBuilder) -> Iterator[tuple[int, Branch]]:
+        """Add the prompt and this round's branches; give each with its handle."""
+        prompt = builder.add(self.plan.prompt.tokens)
+        pending = [(builder.add(b.tokens, prompt), b, whole) for b, whole in self._firsts]
+        while pending:
+            handle, branch, whole = pending.pop()
+            yield handle, branch
+            if whole and branch.low < branch.high:
+                self._whole.add(branch)
+                for place in range(len(branch.fork.spelled)):
+                    child = branch.child(place)
+                    pending.append((builder.add(child.tokens[-1:], handle), child, True))
+
+    def advance(self, branch: Branch, onward: Floats, closing: Sequence[Floats]) -> Floats:
+        """Pass on a branch's mass, given the probability of each way from it. Gives that mass."""
+        mass, fork = self._masses.pop(branch), branch.fork
+        for (option, _), probability in zip(fork.closing, closing, strict=True):
+            self.joint[option] += mass * probability
+        if branch.is_list_marker:
+            self.detours.note_list(branch.tokens, mass * (1 - onward.sum(0) - sum(closing)))
+        masses, read = mass * onward, 0
+        if branch in self._whole:
+            self._whole.remove(branch)
+            read = len(fork.spelled)
+            self._masses.update(zip(map(branch.child, range(read)), masses.copy(), strict=False))
+        room = self.plan.context - len(self.plan.prompt.tokens) - len(branch.tokens)
+        if read < len(masses) and room > 0:
+            masses[:read] = 0
+            self._frontier.add(branch, masses)
+        return mass
+
+    def note_detours(self, branch: Branch, tokens: list[int], masses: Floats) -> None:
+        fork, answered = branch.fork, branch.answer is not None
+        if branch.is_list_marker:
+            return
+        floor = detours.SMALLEST / (2 * len(self.joint) if answered else 1)
+        for place in np.flatnonzero(masses.max(-1) >= floor).tolist():
             token = tokens[place]
-            if token not in taken and not (complete and token in self.stops):
-                before = None if complete else self.states.sequence(state)[1:]
-                self.detours.note(before, token, masses[place])
+            if token not in fork.onward and not any(token in each for _, each in fork.closing):
+                # After "7." the whole beginning tells more than its last token.
+                pooled = branch.answer is not None and not branch.answer.tail
+                self.detours.note(None if pooled else branch.tokens, token, masses[place])
 
     def distributions(self, model: Model, decodings: Sequence[Decoding]) -> list[Distribution]:
         totals = self.joint.sum(0)
@@ -108,53 +139,80 @@ class _Tally:
         ]
 
 
-def _advance(logits: Logits, visits: list[tuple[int, _Tally, int]]) -> None:
-    """Carry probability through one block. A visit is a row of logits, a tally and its state."""
-    visits.sort(key=lambda visit: visit[2])  # parents before children
-    children = [tally.states.children(state) for _, tally, state in visits]
-    edges = [
-        (row, tally.states.tokens[child])
-        for (row, tally, _), below in zip(visits, children, strict=True)
-        for child in below
+class _Visit(NamedTuple):
+    row: int  # of a block of logits
+    tally: _Tally
+    branch: Branch
+
+
+def _groups(tallies: list[_Tally], capacity: float) -> Iterator[list[_Tally]]:
+    """Runs of prompts that begin alike, each few enough to be remembered from round to round."""
+    ordered = sorted(tallies, key=lambda tally: tally.plan.prompt.tokens)
+    group: list[_Tally] = []
+    filled = 0
+    for tally, added in zip(ordered, added_tokens([t.plan for t in ordered]), strict=True):
+        if group and filled + added > capacity:
+            yield group
+            group = []
+        filled = filled + added if group else tally.plan.tokens
+        group.append(tally)
+    yield group
+
+
+def _read_round(
+    model: Model, session: Session, tallies: list[_Tally], decodings: Sequence[Decoding]
+) -> None:
+    builder = TreeBuilder()
+    grafted = [
+        (handle, tally, branch) for tally in tallies for handle, branch in tally.graft(builder)
     ]
-    stopping: dict[frozenset[int], list[int]] = defaultdict(list)
-    for row, tally, state in visits:
-        if state in tally.option_at:
-            stopping[tally.stops].append(row)
+    tree, nodes = builder.finish(handle for handle, _, _ in grafted)
+    users: dict[int, list[tuple[_Tally, Branch]]] = defaultdict(list)
+    for handle, tally, branch in grafted:
+        users[nodes[handle]].append((tally, branch))
+    del builder, grafted
 
+    def needed(node: int) -> set[int]:
+        forks = [branch.fork for _, branch in users[node]]
+        sets = [tokens.members for fork in forks for _, tokens in fork.closing]
+        return set[int]().union(*(fork.onward for fork in forks), *sets)
+
+    for block, values in session.logits(tree, needed):
+        logits = under_settings(model, values, decodings)
+        _advance(
+            logits, [_Visit(row, *user) for row, node in enumerate(block) for user in users[node]]
+        )
+        del logits, values  # before the next block is computed
+
+
+def _advance(logits: Logits, visits: list[_Visit]) -> None:
+    """Carry probability through one block."""
+    visits.sort(key=lambda visit: len(visit.branch.tokens))  # parents before children
+    sizes = [len(visit.branch.fork.onward) for visit in visits]
+    rows = np.repeat([visit.row for visit in visits], sizes)
+    tokens = np.array([t for visit in visits for t in visit.branch.fork.onward], dtype=np.int64)
+    onward = logits.probabilities(*torch.from_numpy(np.stack([rows, tokens])).to(logits.device))
     leaders = logits.leaders(detours.LEADERS)
-    step, lead, stop, tied = _probabilities(logits, edges, leaders, stopping)
-    leading_tokens = leaders.tolist()
-    start = 0
-    for (row, tally, state), below in zip(visits, children, strict=True):
-        reach = tally.reach[state]
-        tally.reach[below] = reach * step[start : start + len(below)]
-        start += len(below)
-        if state in tally.option_at:
-            tally.joint[tally.option_at[state]] += reach * stop[tally.stops][row]
-        tally.tied |= tied[row] & (reach > 0)
-        taken = {tally.states.tokens[child] for child in below}
-        tally.note_detours(state, leading_tokens[row], reach * lead[row], taken)
+    every_row = torch.arange(logits.rows, device=logits.device)[:, None]
+    leading = logits.probabilities(every_row, leaders).cpu().numpy()
+    steps, best = onward.cpu().numpy(), leaders.tolist()
+    closing, tied = _closing(logits, visits), logits.greedy_ties.cpu().numpy()
+    for (row, tally, branch), size, end in zip(visits, sizes, accumulate(sizes), strict=True):
+        closed = [closing[tokens][row] for _, tokens in branch.fork.closing]
+        mass = tally.advance(branch, steps[end - size : end], closed)
+        tally.tied |= tied[row] & (mass > 0)
+        tally.note_detours(branch, best[row], mass * leading[row])
 
 
-def _probabilities(
-    logits: Logits,
-    edges: list[tuple[int, int]],
-    leaders: torch.Tensor,
-    stopping: dict[frozenset[int], list[int]],
-) -> tuple[Floats, Floats, dict[frozenset[int], dict[int, Floats]], np.ndarray]:
-    """Each edge's probability, each leader's, each stop set's by row, and greedy ties by row.
-
-    The last axis of every array is the setting.
-    """
-    device = logits.device
-    edge_rows, edge_tokens = torch.tensor(edges, dtype=torch.long, device=device).view(-1, 2).T
-    leader_rows = torch.arange(logits.rows, device=device).repeat_interleave(leaders.shape[1])
-    rows, tokens = torch.cat([edge_rows, leader_rows]), torch.cat([edge_tokens, leaders.flatten()])
-    step, lead = np.split(logits.probabilities(rows, tokens).cpu().numpy(), [len(edges)])
-
-    stop = {}
-    for stops, at in stopping.items():
-        rows, tokens = torch.tensor(at, device=device), torch.tensor(sorted(stops), device=device)
-        stop[stops] = dict(zip(at, logits.mass(rows, tokens).cpu().numpy(), strict=True))
-    return step, lead.reshape(*leaders.shape, -1), stop, logits.greedy_ties.cpu().numpy()
+def _closing(logits: Logits, visits: list[_Visit]) -> dict[TokenSet, dict[int, Floats]]:
+    """The probability of each set of closing tokens, at the rows that need it."""
+    needing: dict[TokenSet, list[int]] = defaultdict(list)
+    for visit in visits:
+        for _, tokens in visit.branch.fork.closing:
+            needing[tokens].append(visit.row)
+    masses = {}
+    for tokens, at in needing.items():
+        rows, ids = (torch.as_tensor(each, device=logits.device) for each in (at, tokens.ids))
+        mass = logits.mass_outside(rows, ids) if tokens.complement else logits.mass(rows, ids)
+        masses[tokens] = dict(zip(at, mass.cpu().numpy(), strict=True))
+    return masses

@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-# Each one more is another branch for every exact result to follow, so only the usual ones count.
+from lmchoice.answers.question import Question
+
+# Each one more is another branch for every option of an exact result, so only the usual count.
 WRAPPERS = ("", "**", '"', "“", "'", "(", "[", "[[", "**(")
 LEADS = tuple(space + wrapper for wrapper in WRAPPERS for space in ("", " "))
 
@@ -23,7 +25,7 @@ def _marks(text: str) -> tuple[bytes, ...]:
 
 
 # No hyphen, slash or apostrophe: those go on, as in "No-one", "Yes/No", "7/10" and "A's".
-_ENDS = (*_marks('\r\n.,:;!?)]"—…”。，、：；！？）।،۔'), b"**")
+_ENDS = (*_marks('\r\n.,:;!?)]}"—…”。，、：；！？）।،۔'), b"**", b"</")
 _ENDS_AFTER_SPACE = _marks("\r\n(!?;—")
 _DASHES = _marks("-–:")  # after a number and a space, these could begin a range or a ratio
 _BOUNDARY = re.compile(rb"[^A-Za-z0-9]|\Z")
@@ -36,7 +38,9 @@ class Style(NamedTuple):
 
     number: bool  # it ends in a digit, so that ".5" would carry it on
     list_marker: bool  # with ". " and more text, it would be the start of a list
-    single_quoted: bool
+    closer: bytes  # a mark that ends it only inside its own wrapper
+    enclosed: bool  # by quotes or brackets, where "7," begins a list of numbers
+    ascii: bool
 
 
 def ends(style: Style, tail: bytes, final: bool) -> bool | None:
@@ -50,8 +54,10 @@ def ends(style: Style, tail: bytes, final: bool) -> bool | None:
         if not final and _MAYBE_LIST_ITEM.fullmatch(tail):
             return None
     if style.number and tail[:1] in (b".", b",", b":"):
+        if style.enclosed:
+            return False
         return not tail[1:2].isdigit() if tail[1:] or final else None
-    marks = _ENDS + (b"'",) * style.single_quoted
+    marks = (*_ENDS, style.closer) if style.closer else _ENDS
     if (rest := tail.lstrip(b" \t")) != tail:
         marks = _ENDS_AFTER_SPACE + (() if style.number else _DASHES)
     if rest.startswith(marks):
@@ -73,31 +79,38 @@ class Found(NamedTuple):
 class Opening:
     """Where a text opens with several options ("Yes" and "Yes, always"), the longest counts.
 
-    `aliases` has the other names of each option. If the options are `labelled`, they are labels of
-    a list that the model was shown, so "1. Paris" is an answer and not a list of its own.
+    `aliases` has the other names of each option. With `no_list`, "1. Paris" is an answer, and not
+    the start of a list.
     """
 
     def __init__(
-        self, options: Sequence[str], aliases: Sequence[Sequence[str]] = (), labelled: bool = False
+        self, options: Sequence[str], aliases: Sequence[Sequence[str]] = (), no_list: bool = False
     ) -> None:
-        names = {name: index for index, own in enumerate(aliases) for name in own}
-        names |= {option: index for index, option in enumerate(options)}
+        names = names_of(options, aliases)
         self.forms = _forms(names)
-        self._owners = {form.encode(): index for form, index in self.forms.items()}
-        self._longest = max(map(len, self._owners), default=0)
+        self.owners = {form.encode(): index for form, index in self.forms.items()}
+        self._longest = max(map(len, self.owners), default=0)
         letters = {name.lower() for name in names if len(name) == 1} - names.keys()
-        self._markers = {each.encode() for each in letters} | (set() if labelled else {b"1"})
+        self._markers = {each.encode() for each in letters} | (set() if no_list else {b"1"})
+
+    @classmethod
+    def of(cls, question: Question) -> "Opening":
+        return cls(question.options, question.aliases, question.rules_out_list)
 
     @cached_property
     def ordered(self) -> list[bytes]:
         """The forms, sorted, so that those with a given beginning are one run."""
-        return sorted(self._owners)
-
-    def option_of(self, form: bytes) -> int:
-        return self._owners[form]
+        return sorted(self.owners)
 
     def style(self, lead: bytes, form: bytes) -> Style:
-        return Style(form[-1:].isdigit(), form in self._markers, lead.endswith(b"'"))
+        number, last = form[-1:].isdigit(), lead.strip()[-1:]
+        return Style(
+            number,
+            list_marker=form in self._markers,
+            closer=last if last in (b"'", b"*") else b"",
+            enclosed=number and last not in (b"", b"*"),
+            ascii=(lead + form).isascii(),
+        )
 
     def read(self, reply: str, *, finished: bool = True) -> tuple[int, int, int] | None:
         """The option that `reply` opens with, and where its form starts and ends, in characters.
@@ -124,10 +137,10 @@ class Opening:
         found = []
         for lead, core in _cores(text):
             for boundary in _BOUNDARY.finditer(core[: self._longest + 1], 1):
-                if (form := core[: boundary.start()]) in self._owners:
+                if (form := core[: boundary.start()]) in self.owners:
                     ending = len(lead) + len(form)
                     found.append(
-                        Found(self._owners[form], self.style(lead, form), len(lead), ending)
+                        Found(self.owners[form], self.style(lead, form), len(lead), ending)
                     )
         return sorted(found, key=lambda each: -each.end)
 
@@ -155,6 +168,12 @@ class Opening:
         alive += [core for _, core in _cores(text) if range(*span(self.ordered, core))]
         shortest = min(alive, key=len, default=text)
         return shortest if all(each.startswith(shortest) for each in alive) else b""
+
+
+def names_of(options: Sequence[str], aliases: Sequence[Sequence[str]]) -> dict[str, int]:
+    """Each option and then each alias, with the index of its option."""
+    names = {option: index for index, option in enumerate(options)}
+    return names | {name: index for index, own in enumerate(aliases) for name in own}
 
 
 def span(ordered: Sequence[bytes], prefix: bytes) -> tuple[int, int]:

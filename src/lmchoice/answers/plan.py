@@ -1,13 +1,15 @@
 """A question in tokens: all that can be settled, or refused, without the model's weights."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import takewhile
+from operator import eq
 
+from lmchoice.answers.branches import TokenEvent
 from lmchoice.answers.contract import Model, Rendered, Tokens
-from lmchoice.answers.events import LINE_STOP, spellings, stop_tokens
 from lmchoice.answers.question import Question
-from lmchoice.answers.replies import Cost
-from lmchoice.answers.tree import TreeBuilder
+from lmchoice.answers.replies import Cost, Request
+from lmchoice.answers.token_events import token_event
 from lmchoice.errors import InputError
 
 
@@ -15,50 +17,71 @@ from lmchoice.errors import InputError
 class Plan:
     question: Question
     prompt: Rendered
-    answers: dict[Tokens, int]  # each distinct spelling, and the index of its option
-    stop_tokens: tuple[int, ...]
+    event: TokenEvent
+    context: int  # the most tokens that the model can read
 
-    @cached_property
-    def prefixes(self) -> int:
-        """How many distinct beginnings the spellings have, the empty one included."""
-        builder = TreeBuilder()
-        for tokens in self.answers:
-            builder.add(tokens)
-        return len(builder) + 1
+    @property
+    def is_natural(self) -> bool:
+        return self.question.stop is None
+
+    @property
+    def answers(self) -> dict[Tokens, int]:
+        """Each distinct spelling, and the index of its option."""
+        return {tokens: answer.option for tokens, answer in self.event.spellings.items()}
+
+    @property
+    def stop_tokens(self) -> tuple[int, ...]:
+        return () if self.event.stops is None else tuple(self.event.stops.ids.tolist())
+
+    @property
+    def branches(self) -> int:
+        """How many unfinished replies the model reads.
+
+        Under the natural event it is an estimate: some are skipped, and some are added to look past
+        an ending.
+        """
+        return self.event.prefixes
 
     @property
     def tokens(self) -> int:
         """How many the model reads to score it."""
-        return len(self.prompt.tokens) + self.prefixes - 1
+        return len(self.prompt.tokens) + self.branches - 1
 
     @property
     def reply_length(self) -> int:
         """Enough tokens for any spelling and its stop."""
-        return max(map(len, self.answers)) + 1
+        return self.event.longest + 1
 
     @property
     def cost(self) -> Cost:
-        """For a server, which is asked about each prefix in turn."""
-        return Cost(self.prefixes, self.prefixes * len(self.prompt.tokens), self.prefixes)
+        """For a server, which is asked about each branch in turn."""
+        return Cost(self.branches, self.branches * len(self.prompt.tokens), self.branches)
 
 
 def plan(model: Model, question: Question) -> Plan:
     prompt = model.render(question.prompt)
     check_fits(model.context, len(prompt.tokens), "the prompt")
-    owners = [
-        (index, text) for index, option in enumerate(question.options) for text in spellings(option)
-    ]
-    spelled = model.vocabulary.spell([text for _, text in owners])
-    answers = {tokens: index for (index, _), tokens in zip(owners, spelled, strict=True)}
+    event = token_event(model.vocabulary, question, prompt)
     check_fits(
-        model.context,
-        len(prompt.tokens) + max(map(len, answers)),
-        "with its longest answer, the prompt",
+        model.context, len(prompt.tokens) + event.longest, "with its longest answer, the prompt"
     )
+    return Plan(question, prompt, event, model.context)
 
-    stops = stop_tokens(model.vocabulary, question.stop or LINE_STOP)
-    _check_no_end_inside(question, answers, model.vocabulary.end_tokens.intersection(stops))
-    return Plan(question, prompt, answers, tuple(stops))
+
+def added_tokens(plans: Sequence[Plan]) -> Iterator[int]:
+    """For each, the tokens that it does not share with the one before."""
+    before: Tokens = ()
+    for planned in plans:
+        shared = sum(1 for _ in takewhile(bool, map(eq, before, planned.prompt.tokens)))
+        yield planned.tokens - shared
+        before = planned.prompt.tokens
+
+
+def room_for_reply(request: Request, context: int, prompt: Tokens) -> int:
+    """The most tokens of its reply. A default cap gives way to the context; the user's does not."""
+    wanted = 1 if request.default_cap else request.max_tokens
+    check_fits(context, len(prompt) + wanted, "with its reply, the prompt")
+    return min(request.max_tokens, context - len(prompt))
 
 
 def check_fits(context: int, length: int, what: str) -> None:
@@ -67,14 +90,3 @@ def check_fits(context: int, length: int, what: str) -> None:
             f"{what} has {length:,} tokens, past the model's context of {context:,}; "
             "nothing is ever truncated, so shorten it"
         )
-
-
-def _check_no_end_inside(
-    question: Question, answers: dict[Tokens, int], ends: frozenset[int]
-) -> None:
-    """A generation config can make any token an end, and the model never writes past one."""
-    for tokens, index in answers.items():
-        if not ends.isdisjoint(tokens):
-            raise InputError(
-                f"option {question.options[index]!r} holds a token that ends this model's turn"
-            )

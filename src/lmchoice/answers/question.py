@@ -113,6 +113,11 @@ class Question:
         return self.stop is None and not self.prompt.prefill and not self.open
 
     @property
+    def rules_out_list(self) -> bool:
+        """Whether "1. Paris" is an answer: it repeats a label's line, or begins in mid-line."""
+        return bool(self.meanings) or self.prompt.prefill[-1:] not in ("", "\n")
+
+    @property
     def lists_options(self) -> bool:
         texts = self.prompt.text, self.prompt.system or ""
         return not self.open and any(OPTIONS_HERE in _OPTIONS_MARK.findall(t) for t in texts)

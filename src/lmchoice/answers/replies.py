@@ -6,13 +6,17 @@ from numbers import Integral
 from typing import Any, Literal
 
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.opening import names_of
 from lmchoice.answers.question import Prompt, Question
 from lmchoice.errors import InputError
 
 DEFAULT_SAMPLES = 100
 MAX_SAMPLES = 1_000_000
+# Default caps on a reply's tokens: where the answer comes first, and where reasons may come first.
+CAPS: dict["DefaultCap", int] = {"short": 32, "long": 1024}
 UNASKED_REQUESTS = 10_000  # the most that one job may plan unless its user names a cap
 
+DefaultCap = Literal["short", "long"]
 Finish = Literal["stop", "length", "refusal"]
 # A token's bytes, as Latin-1 so that JSON can hold any; and its log-probability.
 Choice = tuple[str, float]
@@ -28,6 +32,7 @@ class Request:
     seed: int = 0
     replicate: int = 0
     with_lists: bool = False  # ask for the most probable tokens at each step, if they can be had
+    default_cap: DefaultCap | None = None  # if `max_tokens` is no choice of the user's
 
     @property
     def own_seed(self) -> int:
@@ -85,14 +90,18 @@ class Sampling:
         self, question: Question, decoding: Decoding, count: int = DEFAULT_SAMPLES
     ) -> list[Request]:
         """`count` is how many to take if `samples` does not say."""
-        # A token holds at least a byte. A free reply gets room for a sentence around its answer.
-        longest = max(len(option.encode()) for option in question.options)
-        longest += min(max((len(each.encode()) for each in question.meanings), default=0), 500)
-        length = self.max_tokens or longest + (12 if question.prompt.forces_position else 64)
+        comes_first = question.prompt.forces_position and question.extract is None
+        cap: DefaultCap = "short" if comes_first else "long"
+        # A token holds at least a byte.
+        names = names_of(question.options, question.aliases)
+        longest = max(len(name.encode()) for name in names)
+        longest += min(max((len(text.encode()) for text in question.meanings), default=0), 500)
+        length = self.max_tokens or max(CAPS[cap], longest + 12)
+        default = None if self.max_tokens else cap
         # Servers list probabilities from before their filters, so only the prior can use them.
         with_lists = self.samples is None and decoding.is_prior and question.extract is None
         return [
-            Request(question.prompt, decoding, length, self.seed, replicate, with_lists)
+            Request(question.prompt, decoding, length, self.seed, replicate, with_lists, default)
             for replicate in range(self.samples or count)
         ]
 

@@ -20,6 +20,7 @@ from lmchoice.answers.decoding import STEPS, Decoding
 _SEGMENT = 256  # weights are summed in float32 within a segment, and in float64 across them
 _CACHED_VALUES = 400_000  # what a CPU works on at a time, so that it stays in cache
 _SMALLEST_EXPONENT = -80.0  # no weight below this can change a sum; float32 is slow near underflow
+_SAFE_DIFFERENCE = 0.05  # 1 - p below this has too few of float32's digits left
 
 
 class _Cut(NamedTuple):
@@ -79,6 +80,39 @@ class Logits:
 
     def mass(self, rows: Tensor, tokens: Tensor) -> Tensor:
         """The probability of any of `tokens` at each of `rows`, [rows, settings]."""
+        if len(tokens) < _SEGMENT or not self._logits.is_cpu:
+            return self._summed(rows, tokens)
+        heats = self._temperatures.unique(return_inverse=True)
+        step = max(1, self._at_once // 2 // (len(tokens) * len(heats[0])))
+        return torch.cat([self._from_sorted(part, tokens, *heats) for part in rows.split(step)])
+
+    def mass_outside(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """The probability of any token but `tokens`, [rows, settings]."""
+        rest = 1 - self.mass(rows, tokens)
+        if (imprecise := (rest < _SAFE_DIFFERENCE).any(1)).any():
+            others = torch.ones(self.width, dtype=torch.bool, device=self.device)
+            others[tokens] = False
+            rest[imprecise] = self.mass(rows[imprecise], others.nonzero()[:, 0])
+        return rest
+
+    def _from_sorted(
+        self, rows: Tensor, tokens: Tensor, temperatures: Tensor, columns: Tensor
+    ) -> Tensor:
+        """For many tokens: a setting keeps a leading run of them too, so settings share sums."""
+        gaps = self._top[rows] - self._logits[rows[:, None], tokens]  # [rows, tokens]
+        edge = self._cut.edge[rows]
+        if edge.isfinite().any():
+            gaps.numpy().sort()
+        weights = (gaps.double()[:, None] / -temperatures[:, None]).exp_()
+        running = torch.nn.functional.pad(weights.cumsum(-1), (1, 0))
+        kept = torch.searchsorted(gaps, edge, right=True)
+        mass = running[torch.arange(len(rows))[:, None], columns, kept] / self._cut.total[rows]
+        on_edge = self._cut.splits_tie[rows] & (torch.searchsorted(gaps, edge) < kept)
+        if (tied := on_edge.any(1)).any():
+            mass[tied] = self._summed(rows[tied], tokens)
+        return mass
+
+    def _summed(self, rows: Tensor, tokens: Tensor) -> Tensor:
         step = max(1, self._at_once // 2 // max(1, len(tokens) * len(self._temperatures)))
         parts = rows[:, None].split(step)
         return torch.cat([self.probabilities(part, tokens).sum(1) for part in parts])

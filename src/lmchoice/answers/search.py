@@ -14,16 +14,17 @@ import numpy as np
 import torch
 
 from lmchoice.answers import detours
-from lmchoice.answers.contract import Rendered, Searchable, Tokens
+from lmchoice.answers.contract import Model, Rendered, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution, Searched
 from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.exact import under_settings
 from lmchoice.answers.metrics import Floats
+from lmchoice.answers.opening import Opening, names_of, span
 from lmchoice.answers.plan import check_fits
 from lmchoice.answers.question import Question, Search
 from lmchoice.answers.sampler import Logits
-from lmchoice.answers.spelling import AnyAnswer, Listed, Moves, Stops, span
+from lmchoice.answers.spelling import AnyAnswer, Listed, Moves, Opened, Stops
 from lmchoice.answers.tree import TreeBuilder
 
 _SPARE_TOKENS = 32  # how far a reply is followed, beyond the bytes of the longest option
@@ -49,25 +50,35 @@ class SearchPlan:
 
     question: Question
     prompt: Rendered
-    stops: Stops
-    listed: Listed | None
+    rule: AnyAnswer | Listed | Opened
     length: int  # the most tokens of a reply that are read
 
     @classmethod
-    def of(cls, model: Searchable, question: Question, max_tokens: int | None) -> "SearchPlan":
-        prompt, stops = model.render(question.prompt), Stops(model, question.stop or LINE_STOP)
+    def of(cls, model: Model, question: Question, max_tokens: int | None) -> "SearchPlan":
+        prompt = model.render(question.prompt)
         check_fits(model.context, len(prompt.tokens) + 1, "with an answer, the prompt")
-        longest = max((len(option.encode()) for option in question.options), default=0)
+        rule = _rule(model, question)
+        longest = 0 if isinstance(rule, AnyAnswer) else max(map(len, rule.owners))
         length = min(max_tokens or longest + _SPARE_TOKENS, model.context - len(prompt.tokens))
-        listed = Listed(question.options, stops) if question.options else None
-        return cls(question, prompt, stops, listed, length)
+        return cls(question, prompt, rule, length)
+
+
+def _rule(model: Model, question: Question) -> AnyAnswer | Listed | Opened:
+    vocabulary = model.vocabulary
+    if question.open:
+        return AnyAnswer(Stops(vocabulary, question.stop or LINE_STOP))
+    if question.stop is None:
+        opening = Opening.of(question)
+        return Opened(opening, vocabulary.endings)
+    names = names_of(question.options, question.aliases)
+    return Listed(names, Stops(vocabulary, question.stop), vocabulary.endings)
 
 
 def search(
-    model: Searchable, plan: SearchPlan, decodings: Sequence[Decoding], limits: Search
+    model: Model, plan: SearchPlan, decodings: Sequence[Decoding], limits: Search
 ) -> list[Distribution]:
     """Until at most the tolerance is unexplored under every setting, or the nodes are used up."""
-    state, logits_of = _State(plan, len(decodings), limits), model.remembering()
+    state, session = _State(plan, len(decodings), limits), model.remembering()
     with torch.inference_mode():
         while replies := state.next_round():
             builder = TreeBuilder()
@@ -75,7 +86,7 @@ def search(
             handles = [builder.add(reply.tokens, prompt) for reply in replies]
             tree, nodes = builder.finish(handles)
             at = {nodes[handle]: reply for handle, reply in zip(handles, replies, strict=True)}
-            for block, values in logits_of(tree):
+            for block, values in session.logits(tree, lambda _: ()):
                 state.expand([at[node] for node in block], under_settings(model, values, decodings))
                 del values
     return _results(model, plan, decodings, state)
@@ -92,7 +103,7 @@ class _State:
         self.limits, self.nodes = limits, 0
         self.found: dict[bytes, Floats] = {}
         self.detours, self.tied = detours.Detours(), np.zeros(settings, dtype=bool)
-        self._plan, self._any, self._serial = plan, AnyAnswer(plan.stops), count(1)
+        self._plan, self._serial = plan, count(1)
         self._queue = [_Node(-1.0, 0, (), None, b"", np.ones(settings))]
         self._dropped: dict[bytes, Floats] = {}  # unexplored for good, by the text before it
         self._unexplored = np.ones(settings)
@@ -121,12 +132,12 @@ class _State:
         return replies
 
     def expand(self, replies: list[_Reply], logits: Logits) -> None:
-        if self._plan.listed:
-            moves = [self._plan.listed.moves(reply.text) for reply in replies]
-            widths = [detours.LEADERS] * len(replies)
-        else:
-            moves = [self._any.stopping(reply.text) for reply in replies]
+        if isinstance(rule := self._plan.rule, AnyAnswer):
+            moves = [rule.stopping(reply.text) for reply in replies]
             widths = [int(min(reply.mass.max() / self._floor + 1, _WIDEST)) for reply in replies]
+        else:
+            moves = [rule.moves(reply.text) for reply in replies]
+            widths = [detours.LEADERS] * len(replies)
         reached = np.array([reply.mass for reply in replies]) > 0
         self.tied |= (logits.greedy_ties.cpu().numpy() & reached).any(0)
         leaders = logits.leaders(max(widths)).cpu().numpy()
@@ -140,11 +151,11 @@ class _State:
             for answer, masses in zip(each.finishing, finishing, strict=True):
                 self._finish(answer, masses.sum(0))
                 rest -= masses.sum(0)
-            if self._plan.listed:
+            if isinstance(rule, AnyAnswer):
+                self._follow_leaders(rule, reply, each, best, leading, rest)
+            else:
                 self._enqueue(reply, each.onward, onward)
                 self._note_detours(reply, each, best.tolist(), leading)
-            else:
-                self._follow_leaders(reply, each, best, leading, rest)
 
     def unexplored(self) -> Iterator[tuple[bytes, Floats]]:
         """Unfinished replies, each with its mass."""
@@ -152,14 +163,20 @@ class _State:
         yield from (self._reply(node)[1:] for node in self._queue)
 
     def _follow_leaders(
-        self, reply: _Reply, stopping: Moves, best: np.ndarray, masses: Floats, rest: Floats
+        self,
+        rule: AnyAnswer,
+        reply: _Reply,
+        stopping: Moves,
+        best: np.ndarray,
+        masses: Floats,
+        rest: Floats,
     ) -> None:
         """`rest` is the mass that does not stop here. What no leader takes stays unexplored."""
         kept = masses.max(1) >= self._floor
         for tokens in stopping.finishing.values():
             kept &= ~np.isin(best, tokens)
         mass_of = dict(zip(best[kept].tolist(), masses[kept], strict=True))
-        moves = self._any.moves(reply.text, mass_of)
+        moves = rule.moves(reply.text, mass_of)
         for answer, tokens in moves.finishing.items():
             self._finish(answer, np.sum([mass_of[token] for token in tokens], axis=0))
         onward = np.array([mass_of[token] for token in moves.onward]).reshape(-1, len(reply.mass))
@@ -178,7 +195,8 @@ class _State:
             heapq.heappush(self._queue, node)
 
     def _note_detours(self, reply: _Reply, moves: Moves, best: list[int], masses: Floats) -> None:
-        complete = bool(self._plan.listed) and reply.text.strip(b" ") in moves.finishing
+        written = reply.text.rstrip(b" ")
+        complete = not self._plan.question.open and written.endswith(tuple(moves.finishing))
         floor = detours.SMALLEST / (len(self._plan.question.options) if complete else 1)
         for place in np.flatnonzero(masses.max(1) >= floor).tolist():
             if not any(best[place] in each for each in (moves.onward, *moves.finishing.values())):
@@ -194,7 +212,7 @@ class _State:
     def _reply(self, node: _Node) -> _Reply:
         if node.token is None:
             return _Reply((), b"", node.mass)
-        text = node.text_before + (self._plan.stops.pieces[node.token] or b"")
+        text = node.text_before + (self._plan.rule.pieces[node.token] or b"")
         return _Reply((*node.before, node.token), text, node.mass)
 
 
@@ -211,23 +229,28 @@ def _chances(logits: Logits, groups: list[list[Sequence[int]]]) -> Iterator[list
 
 
 def _results(
-    model: Searchable, plan: SearchPlan, decodings: Sequence[Decoding], state: _State
+    model: Model, plan: SearchPlan, decodings: Sequence[Decoding], state: _State
 ) -> list[Distribution]:
     question, settings = plan.question, len(decodings)
-    if plan.listed:
-        answers = [option.encode() for option in question.options]
+    if not isinstance(plan.rule, AnyAnswer):
+        answers, owners = list(plan.rule.owners), list(plan.rule.owners.values())
     else:
         answers = sorted(state.found, key=lambda answer: (-state.found[answer].sum(), answer))
         texts = tuple(answer.decode(errors="backslashreplace") for answer in answers)
         question = replace(question, options=texts, open=True)
+        owners = list(range(len(answers)))
     by_stem: dict[bytes, Floats] = {}
     for text, mass in state.unexplored():
-        stem = plan.stops.stem(text)
+        stem = plan.rule.stem(text)
         by_stem[stem] = by_stem.get(stem, 0) + mass
-    joint, slack = _lower_and_slack(answers, state.found, by_stem, settings)
+    joint, slack = totals = np.zeros((2, len(question.options), settings))
+    for total, by_answer in zip(
+        totals, _lower_and_slack(answers, state.found, by_stem, settings), strict=True
+    ):
+        np.add.at(total, np.array(owners, dtype=np.int64), by_answer)
     joint /= np.maximum(joint.sum(0), 1)  # float32 sums can carry the total just past 1
     unexplored = np.minimum(sum(by_stem.values(), np.zeros(settings)), 1 - joint.sum(0)).clip(0)
-    unlisted = [None] * settings if plan.listed else _heaviest_line(by_stem, settings).tolist()
+    unlisted = _heaviest_line(by_stem, settings).tolist() if question.open else [None] * settings
     return [
         Distribution(
             question,

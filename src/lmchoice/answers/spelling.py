@@ -1,16 +1,20 @@
 """Answers as bytes, however they are cut into tokens: which tokens finish one, and which go on.
 
-A reply gives an answer if it is an optional space, the answer, any spaces and then a stop. A stop
-text may begin inside a token, and may take several.
+Under stop rules, a reply gives an answer if it is an optional space, the answer, any spaces and
+then a stop. A stop text may begin inside a token, and may take several.
 """
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lmchoice.answers.contract import Searchable
+import numpy as np
+
+from lmchoice.answers.contract import Vocabulary
+from lmchoice.answers.endings import Endings
 from lmchoice.answers.events import stop_texts, stop_tokens
+from lmchoice.answers.opening import Found, Opening, ends, span
 from lmchoice.errors import InputError
 
 _PAST = b"\xff"  # sorts after any byte of UTF-8
@@ -27,9 +31,9 @@ class Moves:
 class Stops:
     """A question's stop rules, as a model's tokens can meet them."""
 
-    def __init__(self, model: Searchable, rules: Sequence[str]) -> None:
-        self.pieces = model.pieces
-        self.tokens = stop_tokens(model.vocabulary, rules)  # those that begin with a stop
+    def __init__(self, vocabulary: Vocabulary, rules: Sequence[str]) -> None:
+        self.pieces = vocabulary.endings.pieces
+        self.tokens = stop_tokens(vocabulary, rules)  # those that begin with a stop
         self.texts = tuple(text.encode() for rule in rules for text in stop_texts(rule))
         self.begun = {text[:end] for text in self.texts for end in range(1, len(text))}
         self.pattern = re.compile(b"|".join(map(re.escape, self.texts)) or b"(?!)")
@@ -46,6 +50,7 @@ class AnyAnswer:
 
     def __init__(self, stops: Stops) -> None:
         self._stops = stops
+        self.pieces, self.stem = stops.pieces, stops.stem
         self._controls = [token for token in stops.tokens if stops.pieces[token] is None]
 
     def stopping(self, text: bytes) -> Moves:
@@ -69,13 +74,14 @@ class AnyAnswer:
 
 
 class Listed:
-    """One of the options. They and the vocabulary are sorted lists, which serve as tries."""
+    """One of the options, under stop rules. Sorted lists of them and of tokens serve as tries."""
 
-    def __init__(self, options: Sequence[str], stops: Stops) -> None:
+    def __init__(self, names: Mapping[str, int], stops: Stops, endings: Endings) -> None:
         self._stops = stops
-        self._options = sorted(option.encode() for option in options)
-        writing = sorted((piece, token) for token, piece in enumerate(stops.pieces) if piece)
-        self._pieces, self._tokens = [each[0] for each in writing], [each[1] for each in writing]
+        self.pieces, self.stem = stops.pieces, stops.stem
+        self.owners = {name.encode(): option for name, option in names.items()}
+        self._options = sorted(self.owners)
+        self._pieces, self._tokens = endings.ordered, endings.tokens.tolist()
         self._controls = [token for token in stops.tokens if stops.pieces[token] is None]
         self._after = sorted(set(b" " + b"".join(stops.texts)))  # bytes that can follow an option
         self._breaks = re.compile(b"[%s]" % re.escape(bytes(self._after)))
@@ -156,8 +162,46 @@ class Listed:
                 )
 
 
-def span(ordered: Sequence[bytes], prefix: bytes) -> tuple[int, int]:
-    """Where those that begin with `prefix` lie."""
-    low = bisect_left(ordered, prefix)
-    # Twice, as a token of raw bytes may itself be the last byte.
-    return low, bisect_left(ordered, prefix + _PAST * 2, low)
+class Opened:
+    """One of the options, under the natural event. Its answers are the options' forms."""
+
+    def __init__(self, opening: Opening, endings: Endings) -> None:
+        self._opening, self._endings = opening, endings
+        self.pieces, self.stem = endings.pieces, opening.stem
+        self.owners = opening.owners
+
+    def moves(self, text: bytes) -> Moves:
+        onward, begun_forms = self._towards_forms(text)
+        forms = [(found, b"") for found in self._opening.matches(text)] + begun_forms
+        answers: list[bytes] = []
+        given = np.full(len(self.pieces), -1, dtype=np.int32)  # by token
+        for found, begun in sorted(forms, key=lambda form: form[0].end):  # the longest wins
+            tail = text[found.end :]
+            if (verdict := ends(found.style, tail, False)) is None:
+                closing, undecided = self._endings.every(found.style, tail, begun)
+                given[closing.mask(len(given))] = len(answers)
+                onward.update(undecided)
+            elif verdict:
+                given[:] = len(answers)
+            answers.append((text + begun)[found.start : found.end])
+        moves = Moves(sorted(onward))
+        given[moves.onward] = -1
+        for number, answer in enumerate(answers):
+            if tokens := np.flatnonzero(given == number).tolist():
+                moves.finishing.setdefault(answer, []).extend(tokens)
+        return moves
+
+    def _towards_forms(self, text: bytes) -> tuple[set[int], list[tuple[Found, bytes]]]:
+        """The tokens that go on towards a form; and forms that end within a token's first bytes."""
+        pieces, onward, forms, pending = self._endings.ordered, set[int](), [], [b""]
+        while pending:
+            begun = pending.pop()
+            for longer in (begun + byte for byte in self._opening.next_bytes(text + begun)):
+                low, high = span(pieces, longer)
+                same = bisect_right(pieces, longer, low, high)
+                onward.update(self._endings.tokens[low:same].tolist())
+                if same < high:
+                    pending.append(longer)
+                    matches = self._opening.matches(written := text + longer)
+                    forms += [(found, longer) for found in matches if found.end == len(written)]
+        return onward, forms

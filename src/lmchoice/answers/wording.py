@@ -1,15 +1,19 @@
 """What every display of a distribution says, whether in a terminal or a notebook."""
 
+from collections.abc import Iterator
 from math import factorial
+from typing import NamedTuple
 
 import numpy as np
 
 from lmchoice.answers.detours import Detour
-from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution
 from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.question import Question
 
 MOST_BARS = 30
+OTHER_REPLIES = "other replies"
+_NOTABLE = 0.05  # of the valid mass
 
 
 def quote(text: str, limit: int = 60) -> str:
@@ -71,6 +75,12 @@ def mass(value: float) -> str:
 def headline(d: Distribution) -> str:
     if d.question.open:
         return f"{len(d.options):,} complete answers found, holding {percent(d.valid_mass)} or more"
+    if d.barely_answered and d.valid_mass:
+        most = f" to {mass(d.valid_mass_upper)}" if d.ceiling is not None else ""
+        return (
+            f"valid mass {mass(d.valid_mass)}{most} · no verdict: under {BARELY_ANSWERED:.0%} of "
+            f"replies {'give' if d.sample else 'open with'} an option"
+        )
     if d.mode is None:
         why = "reply is an option" if d.sample else "option can be reached"
         return "valid mass 0: no " + ("option was reached" if d.valid_mass_upper else why)
@@ -95,15 +105,37 @@ def counts(d: Distribution) -> str:
     if d.sample is None:
         return ""
     missed = [f"{count:,} {name}" for name, count in d.sample.misses.items() if count]
-    return f"{d.sample.size:,} replies: " + ", ".join([f"{d.sample.counts.sum():,} valid", *missed])
+    told = f"{d.sample.size:,} replies: " + ", ".join([f"{d.sample.counts.sum():,} valid", *missed])
+    if missed and d.mode is not None:
+        told += f"; these could move a share by {100 * d.sample.unread_shift:.3g} points"
+    return told
 
 
-def bars(d: Distribution, most: int = MOST_BARS) -> tuple[list[tuple[str, float, str]], str]:
-    """Options to draw in their own order, each with its interval; and a key to the chart."""
+class Bar(NamedTuple):
+    label: str
+    joint: float  # its share of all replies, which is its length
+    share: str  # of the valid answers, as text
+    ends: str  # its interval, as text
+
+
+class Chart(NamedTuple):
+    bars: list[Bar]  # the options drawn, in their own order
+    other: float  # the share of replies that are no option, drawn on the same scale
+    uniform: float | None  # the length that every option would have, if all were alike
+    key: str
+    hidden: int  # how many options are not drawn
+
+    @property
+    def longest(self) -> float:
+        return max([self.other, *(bar.joint for bar in self.bars)])
+
+
+def chart(d: Distribution, most: int = MOST_BARS) -> Chart | None:
+    """What to draw, for at most `most` options. None if there is no verdict."""
     if (p := d.probabilities) is None:
-        return [], ""
+        return None
     if d.question.open:
-        return _open_bars(d, most)
+        return _open_chart(d, most)
     shown = np.sort(np.argsort(-p, kind="stable")[:most])
     key = [f"uniform is {percent(1 / len(p))}"]
     if d.interval:
@@ -114,20 +146,26 @@ def bars(d: Distribution, most: int = MOST_BARS) -> tuple[list[tuple[str, float,
     def ends(i: int) -> str:
         return f"[{d.interval[0][i]:.1%}, {d.interval[1][i]:.1%}]" if d.interval else ""
 
-    return [(printable(d.options[i]), float(p[i]), ends(i)) for i in shown.tolist()], "; ".join(key)
+    bars = [
+        Bar(printable(d.options[i]), float(d.joint[i]), percent(p[i]), ends(i))
+        for i in shown.tolist()
+    ]
+    other = round(1 - d.valid_mass, 6)
+    return Chart(bars, other, d.valid_mass / len(p), "; ".join(key), hidden)
 
 
-def _open_bars(d: Distribution, most: int) -> tuple[list[tuple[str, float, str]], str]:
-    """The most probable first, as shares of all replies, since other answers exist."""
+def _open_chart(d: Distribution, most: int) -> Chart:
+    """The most probable first. Other answers exist, so there are no shares of the valid ones."""
     assert d.ceiling is not None
     shown = np.argsort(-d.joint, kind="stable")[: min(most, np.count_nonzero(d.joint))]
     key = "shares of all replies, each with the most that it can be"
-    if hidden := np.count_nonzero(d.joint) - len(shown):
+    if hidden := int(np.count_nonzero(d.joint)) - len(shown):
         key += f"; {hidden:,} less probable answers hold {percent(np.delete(d.joint, shown).sum())}"
-    return [
-        (printable(d.options[i]), float(d.joint[i]), f"to {percent(d.ceiling[i])}")
+    bars = [
+        Bar(printable(d.options[i]), float(d.joint[i]), "", f"to {percent(d.ceiling[i])}")
         for i in shown.tolist()
-    ], key
+    ]
+    return Chart(bars, 0.0, None, key, hidden)
 
 
 def audited(d: Distribution) -> list[str]:
@@ -175,6 +213,8 @@ def missed(d: Distribution) -> list[tuple[float, str]]:
 
 
 def describe(detour: Detour) -> str:
+    if detour.list_like:
+        return f"{quote(detour.text)} and more, as a list or a decimal begins"
     return f"an option, then {quote(detour.text)}" if detour.after_answer else quote(detour.text)
 
 
@@ -186,7 +226,27 @@ def notes(d: Distribution) -> list[str]:
             f"The search ended short of the tolerance of {d.search.tolerance:g}. The bounds hold, "
             "but are wider: --max-nodes lets it go on."
         )
+    found += _one_sided_losses(d)
     asked = d.question.orders
     if d.audit and (taken := d.audit.design.orders) < factorial(len(d.options)) and taken != asked:
         found.append(f"A balanced design of {taken:,} orders stands for {asked}.")
     return found
+
+
+def _one_sided_losses(d: Distribution) -> Iterator[str]:
+    """Replies that are not counted, and may well favour one option."""
+    if d.mode is None:
+        return
+    lists = [detour for detour in d.detours if detour.list_like]
+    if (lost := sum(detour.probability for detour in lists)) > _NOTABLE * d.valid_mass:
+        yield (
+            f"{percent(lost)} of replies go on from {quote(lists[0].text)} as a list or a decimal "
+            "does, and are not counted. If the model explains its answer so, give it a prefill."
+        )
+    if d.sample and (cut := d.sample.misses["truncated"]) and len(d.options) > 1:
+        second, first = np.sort(d.sample.counts)[-2:]
+        if cut >= first - second:
+            yield (
+                f"The replies cut off before any answer ({cut:,}) are enough to change the mode. "
+                "Give them more room with --max-tokens."
+            )

@@ -40,34 +40,44 @@ def show(model: Backend, results: Sequence[Distribution], every_option: bool) ->
 
 
 def chart(console: Console, d: Distribution, most: int) -> None:
-    bars, rest = wording.bars(d, most)
-    if bars:
-        label_width = min(_WIDEST_LABEL, max(cell_len(option) for option, _, _ in bars))
-        width = max(10, min(_WIDEST_BAR, console.width - label_width - (26 if d.interval else 10)))
-        scale = width / max(p for _, p, _ in bars)
-        block, mark = ("#", "|") if console.options.ascii_only else ("█", "┊")
-        mark, uniform = "" if d.question.open else mark, min(round(scale / len(d.options)), width)
-        lines = []
-        for option, p, ends in bars:
-            label = Text(option)
-            label.truncate(label_width, overflow="ellipsis")
-            label.align("right", label_width)
-            bar = (block * round(p * scale)).ljust(width)
-            pieces = (bar[:uniform], "cyan"), (mark, "yellow"), (bar[uniform:].rstrip(), "cyan")
-            lines.append(
-                Text.assemble(
-                    label, f" {wording.percent(p):>6} ", (ends and f"{ends:<16}", "dim"), *pieces
-                )
-            )
-        console.print(Text("\n").join(lines), soft_wrap=True)
-        console.print(
-            f"{mark} {rest}".lstrip() + " (--all shows them)" * ("less probable" in rest),
-            style="dim",
-        )
-        console.print()
+    if drawn := wording.chart(d, most):
+        _draw(console, drawn)
     console.print(wording.headline(d), style="bold", soft_wrap=True)
     if counted := wording.counts(d):
         console.print(counted, soft_wrap=True)
+
+
+def _draw(console: Console, drawn: wording.Chart) -> None:
+    """A line for each option and one for the other replies, all as shares of all replies."""
+    full, faint, mark = ("#", ".", "|") if console.options.ascii_only else ("█", "░", "┊")
+    rows = [(bar, full, "cyan") for bar in drawn.bars]
+    if drawn.other:
+        rows.append((wording.Bar(wording.OTHER_REPLIES, drawn.other, "", ""), faint, "dim"))
+    label_width = min(_WIDEST_LABEL, max(cell_len(bar.label) for bar, _, _ in rows))
+    share_width, ends_width = 9 if drawn.other else 0, 16 if drawn.bars[0].ends else 0
+    room = console.width - label_width - share_width - ends_width - 10
+    scale = max(10, min(_WIDEST_BAR, room)) / drawn.longest
+    lines = []
+    if drawn.other:
+        lines.append(Text(f"{'of all':>{label_width + 7}} of valid", "dim"))
+    for bar, block, style in rows:
+        label = Text(bar.label)
+        label.truncate(label_width, overflow="ellipsis")
+        label.align("right", label_width)
+        figures = (
+            f" {wording.percent(bar.joint):>6}{bar.share if drawn.other else '':>{share_width}} "
+        )
+        length, pieces = round(bar.joint * scale), []
+        if drawn.uniform is not None and block == full:
+            before = round(drawn.uniform * scale)
+            pieces = [((block * min(length, before)).ljust(before), style), (mark, "yellow")]
+            length -= before
+        ends = f"{bar.ends:<{ends_width}}", "dim"
+        lines.append(Text.assemble(label, figures, ends, *pieces, (block * length, style)))
+    console.print(Text("\n").join(lines), soft_wrap=True)
+    key = drawn.key if drawn.uniform is None else f"{mark} {drawn.key}"
+    console.print(key + (" (--all shows them)" if drawn.hidden else ""), style="dim")
+    console.print()
 
 
 def summary_table(title: str, rows: Sequence[tuple[str, Distribution]]) -> Table:
@@ -77,7 +87,7 @@ def summary_table(title: str, rows: Sequence[tuple[str, Distribution]]) -> Table
     if first.search:
         middle = ("unexplored",) if first.question.open else ("TV", "unexplored")
     elif any(d.kind != "exact" for _, d in rows):
-        middle = ("TV", "noise", "replies")
+        middle = ("TV", "noise", "replies", "unread")
     else:
         middle = ("TV", "deficit", "support")
     headings = "valid mass", *middle, "mode", "P(mode)", *["flip rate"] * bool(first.audit)
@@ -106,6 +116,8 @@ def _figures(d: Distribution) -> dict[str, str]:
             "mode": wording.printable(d.mode),
             "P(mode)": wording.percent((d.joint if d.question.open else d.probabilities).max()),
         }
+    if d.sample:
+        figures["unread"] = f"{d.sample.unread:,}"
     if d.noise_tv is not None:
         figures["noise"] = f"{d.noise_tv:.3f}"
     if d.search:

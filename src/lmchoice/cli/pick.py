@@ -103,7 +103,7 @@ def pick(
     limits = concurrency, timeout, Meter(max_requests)
     access = Access(revision, device, precision, trust_remote_code, base_url, None, *limits)
     if csv is not None:
-        check_writable(csv)
+        check_writable(csv, inputs=[options_file])
 
     with redirect_stdout(sys.stderr):  # a model's own code may print
         opened = open_model(model, access)
@@ -126,6 +126,7 @@ def _print(
 ) -> None:
     from lmchoice.answers import wording
     from lmchoice.answers.distribution import to_frame
+    from lmchoice.answers.events import LINE_STOP
     from lmchoice.cli.chart import show
     from lmchoice.files import write_csv
 
@@ -142,7 +143,7 @@ def _print(
                     "tokens": len(prompt.tokens) or None,
                     "raw": prompt.raw,
                 },
-                "stop": first.question.stop,
+                "stop": first.question.stop or (LINE_STOP if first.question.open else None),
                 "labels": first.question.labels and first.question.answers,
                 "notes": notes,
                 "options": first.options,

@@ -92,11 +92,6 @@ def _print_one(only: "Tally", show_all: bool) -> None:
     console, d = plain_console(), only.distribution
     chart(console, d, len(d.options) if show_all else wording.MOST_BARS)
     _print_missed(console, only)
-    if only.sample.unread and d.mode is not None:
-        shift = f"{100 * only.sample.unread_shift:.3g} percentage points"
-        console.print(
-            f"Had these been answers, a share could move by up to {shift}.", soft_wrap=True
-        )
 
 
 def _print_groups(tallies: list["Tally"]) -> None:

@@ -1,28 +1,29 @@
 """One model's cells as batches of work, leaving out what the folder already holds."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import takewhile
-from operator import eq
 from typing import Any, cast
 
 from lmchoice.answers.asking import route
 from lmchoice.answers.contract import Backend, Embeds, Model, Rendered
 from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.plan import Plan, plan
+from lmchoice.answers.plan import Plan, added_tokens, plan
+from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Cost, Request
 from lmchoice.errors import InputError
 from lmchoice.runner import cells
 from lmchoice.runner.cells import AskCell, Cell, CheckCell, EmbedCell, Outcome, TextCell
-from lmchoice.runner.keys import check_keys, embedding_key, exact_keys, reply_key
-from lmchoice.store.records import Records
+from lmchoice.runner.keys import check_keys, embedding_key, exact_keys, format_1_caps, reply_key
+from lmchoice.runner.reading import exact_record
+from lmchoice.store.folder import RunFolder
 
 _BATCH_TOKENS = 3_000  # seconds of work on a CPU, which is the most that a crash loses
 _GPU_BATCH_TOKENS = 30_000
 _REREAD = 16  # a batch holds so many times a prompt's tokens, as it reads a shared beginning again
 _LOCAL_REPLIES = 1_000  # in a batch, so that a cluster's workers can share them
 _EMBEDDED_AT_ONCE = 32
+_USUAL_REPLY = 100  # tokens, to weigh the work; most replies end long before their cap
 _GENERATING = 2  # a generated token costs a CPU about as much as two read in a tree
 
 Part = tuple[float, dict[str, Any]]  # a share of a batch, and records to store together
@@ -38,8 +39,9 @@ class Batch:
 class Preparation:
     """Making one reads no weights and spends nothing."""
 
-    def __init__(self, backend: Backend, asked: Sequence[Cell], records: Records) -> None:
-        self._backend, self._records = backend, records
+    def __init__(self, backend: Backend, asked: Sequence[Cell], folder: RunFolder) -> None:
+        self._backend, self._records = backend, folder.records
+        self._begun_in = folder.manifest.begun_in
         self._exact: dict[tuple[Decoding, ...], dict[tuple[str, ...], Plan]] = {}
         self._requests: dict[str, Request] = {}
         self._checks: dict[str, tuple[Plan, Decoding]] = {}
@@ -74,7 +76,8 @@ class Preparation:
             exact = exact_keys(source, way.plan, way.exact)
             self._exact.setdefault(way.exact, {})[exact] = way.plan
             keys, prompts = dict(zip(way.exact, exact, strict=True)), [way.plan.prompt]
-        for decoding, (prompt, requests) in way.sampled.items():
+        for decoding, (prompt, wanted) in way.sampled.items():
+            requests = self._as_begun(cell.question, prompt, wanted)
             keys[decoding], replies = reply_key(source, prompt, requests[0]), len(requests)
             self._requests.update(
                 zip(cells.record_keys(keys[decoding], replies), requests, strict=True)
@@ -84,6 +87,17 @@ class Preparation:
         ordered = tuple(keys[decoding] for decoding in cell.decodings)
         text = prompts[0].text if cell.keeps_prompt else ""
         return Outcome(source, Rendered(text, (), prompts[0].raw, notes), ordered, replies)
+
+    def _as_begun(
+        self, question: Question, prompt: Rendered, requests: list[Request]
+    ) -> list[Request]:
+        """With format 1's default cap, if this folder holds replies that were bought under it."""
+        if self._begun_in == 1 and requests[0].default_cap:
+            for cap in format_1_caps(question):
+                begun = replace(requests[0], max_tokens=cap, default_cap=None)
+                if self._records.has_any(reply_key(self._backend.source, prompt, begun)):
+                    return [replace(begun, replicate=request.replicate) for request in requests]
+        return requests
 
     def _check(self, cell: CheckCell) -> Outcome | None:
         if not self._backend.exact_for(cell.decoding):
@@ -109,7 +123,7 @@ class Preparation:
                 }
                 if missing:
                     cost = sum((each.cost for each in missing.values()), Cost())
-                    tokens = sum(_added_tokens(list(missing.values())))
+                    tokens = sum(added_tokens(list(missing.values())))
                     yield Batch(tokens, cost, partial(_score, missing, decodings))
 
     def _reply_batches(self) -> Iterator[Batch]:
@@ -118,7 +132,8 @@ class Preparation:
         for start in range(0, len(missing), size):
             requests = dict(missing[start : start + size])
             cost = Cost.of(list(requests.values()))
-            tokens = cost.input_tokens + _GENERATING * cost.max_output_tokens
+            written = sum(min(each.max_tokens, _USUAL_REPLY) for each in requests.values())
+            tokens = cost.input_tokens + _GENERATING * written
             yield Batch(tokens, cost, partial(_collect, requests))
 
     def _check_batches(self) -> Iterator[Batch]:
@@ -144,22 +159,13 @@ def _grouped(plans: dict[tuple[str, ...], Plan], most: int) -> list[dict[tuple[s
     ordered = sorted(plans, key=lambda keys: plans[keys].prompt.tokens)
     groups: list[dict[tuple[str, ...], Plan]] = []
     filled = most
-    for keys, size in zip(ordered, _added_tokens([plans[keys] for keys in ordered]), strict=True):
+    for keys, size in zip(ordered, added_tokens([plans[keys] for keys in ordered]), strict=True):
         if filled + size > most:
             groups.append({})
             filled = 0
         groups[-1][keys] = plans[keys]
         filled += size
     return groups
-
-
-def _added_tokens(plans: list[Plan]) -> Iterator[int]:
-    """For each, the tokens that it does not share with the one before."""
-    before: tuple[int, ...] = ()
-    for each in plans:
-        shared = sum(1 for _ in takewhile(bool, map(eq, before, each.prompt.tokens)))
-        yield each.tokens - shared
-        before = each.prompt.tokens
 
 
 def _embed(groups: list[dict[str, str]], backend: Backend) -> Iterator[Part]:
@@ -175,7 +181,7 @@ def _score(
 
     results = score(cast(Model, backend), list(plans.values()), decodings)
     records = {
-        key: {"joint": d.joint.tolist(), "tied": d.tied}
+        key: exact_record(d)
         for keys, distributions in zip(plans, results, strict=True)
         for key, d in zip(keys, distributions, strict=True)
     }

@@ -7,19 +7,31 @@ only where it is set. tests/stored/test_keys.py pins the released values.
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan
-from lmchoice.answers.question import Prompt
+from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.replies import Request
 from lmchoice.runner.cells import GENERATIONS_A_RECORD, CheckCell
 from lmchoice.store.records import key_of
 
 # Raise one of these when a change gives other numbers, so that old records are not taken for new.
 _EXACT_METHOD = 1
+_NATURAL_EVENT = 1
 _SAMPLING_METHOD = 1
 
 
 def exact_keys(source: Source, planned: Plan, decodings: tuple[Decoding, ...]) -> tuple[str, ...]:
-    events = [planned.prompt.tokens, list(planned.answers.items()), planned.stop_tokens]
-    asked = key_of("question", [_weights(source), *events])
+    question = planned.question
+    event: list[object]
+    if question.stop is None:
+        event = [
+            "natural",
+            _NATURAL_EVENT,
+            question.options,
+            question.aliases,
+            question.rules_out_list,
+        ]
+    else:
+        event = [list(planned.answers.items()), planned.stop_tokens]
+    asked = key_of("question", [_weights(source), planned.prompt.tokens, *event])
     return tuple(key_of("exact", [_EXACT_METHOD, asked, _setting(d)]) for d in decodings)
 
 
@@ -27,8 +39,22 @@ def reply_key(source: Source, rendered: Rendered, request: Request) -> str:
     """The same for all of a request's replicates."""
     asked = rendered.tokens or _prompt(request.prompt)
     local = None if source.endpoint else _SAMPLING_METHOD
-    parts = [_weights(source), asked, _setting(request.decoding), request.max_tokens, request.seed]
-    return key_of("reply", [local, *parts])
+    # A default cap goes by its name: it grows with the options, which do not change a reply.
+    cap = request.default_cap or request.max_tokens
+    return key_of(
+        "reply", [local, _weights(source), asked, _setting(request.decoding), cap, request.seed]
+    )
+
+
+def format_1_caps(question: Question) -> list[int]:
+    """Format 1 keyed replies by a default cap that depended on the longest option.
+
+    These are the caps that it gave this question, and then the same without its longer options.
+    """
+    room = 12 if question.prompt.forces_position else 64
+    lengths = {len(option.encode()) for option in question.options}
+    meanings = {min(len(text.encode()), 500) for text in question.meanings} or {0}
+    return sorted({room + a + b for a in lengths for b in meanings}, reverse=True)
 
 
 def check_keys(source: Source, planned: Plan, cell: CheckCell) -> tuple[str, ...]:

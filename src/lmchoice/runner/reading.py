@@ -7,12 +7,21 @@ import numpy as np
 
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.detours import Detour
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.from_replies import from_replies
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Reply
 from lmchoice.runner.cells import Outcome, record_keys
 from lmchoice.store.records import Records
+
+
+def exact_record(d: Distribution) -> dict[str, Any]:
+    """Under the natural event it keeps what the model says instead, for the report to show."""
+    record: dict[str, Any] = {"joint": d.joint.tolist(), "tied": d.tied}
+    if d.question.stop is None:
+        record["detours"] = [detour.to_dict() for detour in d.detours]
+    return record
 
 
 def index_entry(outcome: Outcome) -> dict[str, Any]:
@@ -46,5 +55,8 @@ def read_cell(
             )
         else:
             joint, tied = np.array(stored[0]["joint"]), stored[0]["tied"]
-            found.append(Distribution(question, joint, decoding, "exact", source, prompt, tied))
+            detours = tuple(Detour(tokens=(), **each) for each in stored[0].get("detours", ()))
+            found.append(
+                Distribution(question, joint, decoding, "exact", source, prompt, tied, detours)
+            )
     return found

@@ -128,7 +128,7 @@ class Runner:
         works: dict[ModelRef, Work] = {}
         for place, cell in enumerate(cells):
             if cell.model not in works:
-                works[cell.model] = Work(cell.model, cells, self.folder.records)
+                works[cell.model] = Work(cell.model, cells, self.folder)
             works[cell.model].places.append(place)
         if works:
             self.expect(works)

@@ -8,7 +8,7 @@ from lmchoice.answers.replies import Cost
 from lmchoice.errors import ModelError
 from lmchoice.runner.batches import Batch, Preparation
 from lmchoice.runner.cells import Cell, ModelRef, Outcome
-from lmchoice.store.records import Records
+from lmchoice.store.folder import RunFolder
 
 WINDOW = 500
 
@@ -17,7 +17,7 @@ WINDOW = 500
 class Work:
     ref: ModelRef
     cells: Sequence[Cell]  # the whole run's
-    records: Records
+    folder: RunFolder
     places: list[int] = field(default_factory=list)  # of its own cells among them
     outcomes: list[Outcome | None] = field(default_factory=list)
     cost: Cost = field(default_factory=Cost)
@@ -56,8 +56,10 @@ class Work:
     def finished(self) -> Iterator[tuple[int, Outcome]]:
         """The cells whose records are all stored, by place."""
         for place, outcome in zip(self.places, self.outcomes, strict=False):
-            if outcome and (not self.count or all(key in self.records for key in outcome.records)):
+            if outcome and (
+                not self.count or all(key in self.folder.records for key in outcome.records)
+            ):
                 yield place, outcome
 
     def _prepared(self, model: Backend, window: list[int]) -> Preparation:
-        return Preparation(model, [self.cells[place] for place in window], self.records)
+        return Preparation(model, [self.cells[place] for place in window], self.folder)

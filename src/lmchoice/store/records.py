@@ -51,6 +51,12 @@ class Records:
             query = "SELECT 1 FROM records WHERE key = ?"
             return self._database.execute(query, (key,)).fetchone() is not None
 
+    def has_any(self, prefix: str) -> bool:
+        """Whether a key begins with `prefix`."""
+        with self._explaining():
+            query = "SELECT 1 FROM records WHERE key >= ? AND key < ? LIMIT 1"
+            return self._database.execute(query, (prefix, prefix + "\x7f")).fetchone() is not None
+
     def __getitem__(self, key: str) -> Any:
         return self.get_many([key])[0]
 

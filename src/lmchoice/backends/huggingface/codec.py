@@ -3,12 +3,14 @@
 import re
 import threading
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from lmchoice.answers.contract import Tokens
 from lmchoice.backends.chat import ChatTemplate, with_frozen_clock
+from lmchoice.backends.control_tokens import steers
 
 
 class Codec:
@@ -17,6 +19,21 @@ class Codec:
         self._lock = threading.Lock()  # encoding options are state in the tokenizer
         self.size = 1 + max([len(tokenizer) - 1, *tokenizer.added_tokens_decoder])
         self.special = frozenset(tokenizer.all_special_ids)
+
+    def control_tokens_in(self, text: str) -> dict[str, int]:
+        # Most texts lack every first character, and a vocabulary may have thousands of names.
+        present = (names for first, names in self._controls.items() if first in text)
+        return {name: token for names in present for name, token in names.items() if name in text}
+
+    @cached_property
+    def _controls(self) -> dict[str, dict[str, int]]:
+        """By their first character."""
+        template, controls = str(self._tokenizer.chat_template), dict[str, dict[str, int]]()
+        for token, added in self._tokenizer.added_tokens_decoder.items():
+            name = added.content
+            if name.strip() and (added.special or token in self.special or steers(name, template)):
+                controls.setdefault(name[0], {})[name] = token
+        return controls
 
     def encode_prompt(self, text: str, *, add_special: bool) -> Tokens:
         return self._encode([text], add_special, as_plain_text=False)[0]

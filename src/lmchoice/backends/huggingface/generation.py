@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,9 @@ _WARPERS = {
     "top_p": "TopPLogitsWarper",
     "min_p": "MinPLogitsWarper",
 }
-_WORTH_SHARING = (
-    8  # replies to one prompt, from which copying its cache beats padding it among others
-)
+_STAGES = 64, 256, 2**63  # the lengths at which replies that have ended are left behind
+# So many replies to one prompt, and copying its cache beats padding it among others.
+_WORTH_SHARING = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Job:
     decoding: Decoding
     length: int
     seed: int
+    written: int = 0  # so many of the prompt's last tokens are the reply so far
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,42 @@ class Generator:
     pads: bool  # it is known to ignore padding
 
     def run(self, jobs: Sequence[Job]) -> Iterator[list[tuple[int, Tokens]]]:
-        """Batches of (a job's place, its reply). A reply that ends keeps its end token."""
+        """Batches of (a job's place, its reply). A reply that ends keeps its end token.
+
+        A batch runs until its last reply ends. So long ones are written in stages, and only those
+        that have not ended go on. A reply's random numbers are the same however it is staged.
+        """
+        waiting = dict(enumerate(jobs))
+        for stage in _STAGES:
+            places = list(waiting)
+            staged = [
+                replace(job, length=min(job.length, stage) - job.written)
+                for job in waiting.values()
+            ]
+            for batch in self._run(staged):
+                finished = []
+                for number, tokens in batch:
+                    job = waiting.pop(place := places[number])
+                    prompt, written = job.prompt + tokens, job.written + len(tokens)
+                    if tokens[-1] in self.ends or written == job.length:
+                        finished.append((place, prompt[-written:]))
+                    else:
+                        waiting[place] = replace(job, prompt=prompt, written=written)
+                yield finished
+
+    def _run(self, jobs: Sequence[Job]) -> Iterator[list[tuple[int, Tokens]]]:
         alike: dict[tuple[Tokens, int], list[int]] = {}
         for place, job in enumerate(jobs):
             alike.setdefault((job.prompt, job.length), []).append(place)
-        mixed: dict[int, list[int]] = {}
+        mixed: dict[tuple[int, int], list[int]] = {}
         for (prompt, length), places in alike.items():
-            if self.pads and len(places) < _WORTH_SHARING:
-                mixed.setdefault(length, []).extend(places)
+            if (
+                self.cached
+                and len(places) < _WORTH_SHARING
+                and (self.pads or jobs[places[0]].written)
+            ):
+                # A network that cannot ignore padding takes prompts of one length together.
+                mixed.setdefault((length, 0 if self.pads else len(prompt)), []).extend(places)
             elif self.cached and len(places) > 1 and len(prompt) > 1:
                 cache = forward(self.network, [list(prompt[:-1])], keep=1, use_cache=True).cache
                 yield from self._batches(jobs, places, size_in_bytes(cache) / len(prompt), cache)
@@ -125,7 +154,12 @@ class _Draw:
     def __init__(self, jobs: list[Job], width: int) -> None:
         self._width = width
         self._uniforms = torch.tensor(
-            np.array([np.random.default_rng(j.seed).random(j.length) for j in jobs])
+            np.array(
+                [
+                    np.random.default_rng(j.seed).random(j.written + j.length)[j.written :]
+                    for j in jobs
+                ]
+            )
         )
         self._rows: dict[Decoding, list[int]] = {}
         for row, job in enumerate(jobs):

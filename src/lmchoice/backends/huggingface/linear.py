@@ -8,13 +8,17 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 
-def use_onednn(network: nn.Module) -> None:
-    """On x86, torch's default can be half as fast as oneDNN. The weights stay where they are."""
-    if not (
+def has_onednn() -> bool:
+    return (
         torch.backends.mkldnn.is_available()
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    ):
+    )
+
+
+def use_onednn(network: nn.Module) -> None:
+    """On x86, torch's default can be half as fast as oneDNN. The weights stay where they are."""
+    if not has_onednn():
         return
     for layer in network.modules():
         weight = layer.weight if type(layer) in (nn.Linear, Conv1D) else None
@@ -22,10 +26,10 @@ def use_onednn(network: nn.Module) -> None:
             if isinstance(layer, Conv1D):  # stored transposed; lay it out as Linear does
                 weight.data = weight.data.T.contiguous().T
                 weight = weight.T
-            layer.forward = partial(_onednn, weight, layer.bias)
+            layer.forward = partial(onednn_linear, weight, layer.bias)
 
 
-def _onednn(weight: Tensor, bias: Tensor | nn.Module | None, x: Tensor) -> Tensor:
+def onednn_linear(weight: Tensor, bias: Tensor | nn.Module | None, x: Tensor) -> Tensor:
     result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return result
 

@@ -1,30 +1,31 @@
 """A Hugging Face model as the exact method sees it."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from lmchoice.answers.contract import Rendered, Source, Tokens
+from lmchoice.answers.contract import Needed, Rendered, Session, Source, Tokens
 from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.plan import check_fits
+from lmchoice.answers.plan import room_for_reply
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.access import Access
-from lmchoice.backends.huggingface import hardware, linear, selection
+from lmchoice.backends.control_tokens import render_as_text
+from lmchoice.backends.huggingface import block_attention, hardware, linear, selection
 from lmchoice.backends.huggingface.checkpoint import Checkpoint, first_line, quiet
 from lmchoice.backends.huggingface.codec import Codec, chat_template
 from lmchoice.backends.huggingface.generation import Generator, Job
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
 from lmchoice.backends.huggingface.replay import Replay, can_replay
-from lmchoice.backends.huggingface.tree_memory import Memory
+from lmchoice.backends.huggingface.tree_cache import Layers, TreeCache, one_slot
 from lmchoice.backends.huggingface.tree_pass import supports, tree_pass
 from lmchoice.backends.vocabulary import Vocabulary
 from lmchoice.errors import InputError, ModelError
@@ -102,10 +103,28 @@ class HuggingFaceModel:
     @cached_property
     def tree_logits(self) -> Pass:
         """The fastest pass that is right for this network."""
-        tokens = list(dict.fromkeys(self.codec.encode_plain([_TRIAL_TEXT])[0]))
         network = self.network
         with self.running():
-            return selection.choose_pass(network, self.name, [*tokens, *range(7)])
+            return self._trial.choose_pass(network, self.name)
+
+    @cached_property
+    def _trial(self) -> selection.Trial:
+        tokens = list(dict.fromkeys(self.codec.encode_plain([_TRIAL_TEXT])[0]))
+        return selection.Trial(self.network, [*tokens, *range(7)])
+
+    @cached_property
+    def _slot(self) -> Layers:
+        with self.running():
+            return one_slot(self.network)
+
+    @cached_property
+    def attends_in_blocks(self) -> bool:
+        """Whether `BlockAttention` suits this network, and is right for it."""
+        cache = TreeCache(self._slot, 0, in_blocks=True)
+        with self.running():
+            return block_attention.install(self.network) and self._trial.is_passed_by(
+                cache, self.network
+            )
 
     @cached_property
     def replay(self) -> Replay | None:
@@ -118,12 +137,18 @@ class HuggingFaceModel:
 
     def unload(self) -> None:
         """Free the weights. They are read again if they are needed."""
-        for name in "network", "replay":
+        for name in "network", "replay", "attends_in_blocks":
             vars(self).pop(name, None)
         gc.collect()
         hardware.release(self.device)
 
     def render(self, prompt: Prompt) -> Rendered:
+        return render_as_text(self, prompt, self._render)
+
+    def control_tokens_in(self, text: str) -> dict[str, int]:
+        return self.codec.control_tokens_in(text)
+
+    def _render(self, prompt: Prompt) -> Rendered:
         notes: list[str] = []
         if self._chat is not None and not prompt.raw:
             text, notes = self._chat.render(prompt)
@@ -146,23 +171,18 @@ class HuggingFaceModel:
             raise InputError(
                 f"the prompt does not cut into tokens that {self.name} has weights for"
             )
-        return Rendered(
-            text, tokens, raw, (*notes, *self._control_token_notes(prompt, tokens, raw))
-        )
+        if raw and tokens[:2] == (self.tokenizer.bos_token_id,) * 2:
+            notes.append("The prompt has two BOS tokens: the tokenizer adds one itself.")
+        return Rendered(text, tokens, raw, tuple(notes))
 
-    def logits(self, tree: TokenTree, stops: frozenset[int]) -> Iterator[Block]:
+    def logits(self, tree: TokenTree, needed: Needed) -> Iterator[Block]:
         return self._logits(self.replay or self.tree_logits, tree)
 
-    @cached_property
-    def pieces(self) -> list[bytes | None]:
-        pieces = self.codec.pieces(self.vocabulary.texts)
-        pieces += [None] * (self.vocabulary.size - len(pieces))
-        ends = self.vocabulary.end_tokens
-        return [None if token in ends else piece for token, piece in enumerate(pieces)]
-
-    def remembering(self) -> Callable[[TokenTree], Iterator[Block]]:
-        run = self.tree_logits
-        return partial(self._logits, Memory() if run is tree_pass else run)
+    def remembering(self) -> Session:
+        if self.tree_logits is not tree_pass:
+            return Session(self.logits)
+        cache = TreeCache(self._slot, self._fitted_budget().cache_bytes, self.attends_in_blocks)
+        return Session(lambda tree, _: self._logits(cache, tree), cache.capacity)
 
     def _logits(self, run: Pass, tree: TokenTree) -> Iterator[Block]:
         """If a GPU's memory runs out, what remains is run again in batches of half the size."""
@@ -198,21 +218,21 @@ class HuggingFaceModel:
             return [()] * count
         seeds = np.random.default_rng(seed).integers(2**63, size=count).tolist()
         batches = self._generating([Job(prompt, decoding, length, each) for each in seeds])
-        return [tokens for batch in batches for _, tokens in batch]
+        return [tokens for _, tokens in sorted(pair for batch in batches for pair in batch)]
 
     def preview(self, request: Request) -> Rendered:
         rendered = self.render(request.prompt)
-        check_fits(
-            self.context + 1,
-            len(rendered.tokens) + request.max_tokens,
-            "with its reply, the prompt",
-        )
+        room_for_reply(request, self.context + 1, rendered.tokens)
         return rendered
 
     def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
         prompts = {repr(each.prompt): each.prompt for each in requests}
         tokens = {name: self.render(prompt).tokens for name, prompt in prompts.items()}
-        jobs = [Job(tokens[repr(r.prompt)], r.decoding, r.max_tokens, r.own_seed) for r in requests]
+        jobs = []
+        for request in requests:
+            prompt = tokens[repr(request.prompt)]
+            length = room_for_reply(request, self.context + 1, prompt)
+            jobs.append(Job(prompt, request.decoding, length, request.own_seed))
         for batch in self._generating(jobs):
             yield [(place, self._as_reply(written)) for place, written in batch]
 
@@ -258,14 +278,3 @@ class HuggingFaceModel:
                 if added.content.strip() and ending.startswith(added.content)
             )
         return tokens
-
-    def _control_token_notes(self, prompt: Prompt, tokens: Tokens, raw: bool) -> list[str]:
-        if raw:
-            doubled = tokens[:2] == (self.tokenizer.bos_token_id,) * 2
-            return ["The prompt has two BOS tokens: the tokenizer adds one itself."] * doubled
-        written = prompt.text + (prompt.system or "")
-        return [
-            f"The message contains {added.content}, which the model reads as a control token."
-            for added in self.tokenizer.added_tokens_decoder.values()
-            if added.special and added.content in written
-        ]

@@ -15,6 +15,7 @@ from lmchoice.answers.tree import ROOT, TokenTree
 Block = tuple[list[int], Tensor]  # nodes, and the logits after each: [nodes, vocabulary]
 
 _BYTES_A_LOGIT = 48  # with its copies, and the indices and scratch space of a sort
+_SHORT = 16  # tokens; stepping through so many beats reading the prompt again for each branch
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,10 @@ def stepwise_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Blo
 
     This is how beam search runs a model, so it suits recurrent layers too.
     """
-    for node in _first_wanted(tree):
+    for node in _starts(tree):
         output = forward(network, [list(tree.sequence(node))], keep=1, use_cache=True)
-        yield [node], output.logits[:, -1]
+        if tree.wanted[node]:
+            yield [node], output.logits[:, -1]
         # One batch of caches waits at each level, so the levels share the budget.
         levels = max(tree.depths[node : tree.ends[node]]) - tree.depths[node] + 2
         size = max(
@@ -108,13 +110,19 @@ def forward(
     return network(input_ids=ids, use_cache=use_cache, **extra)
 
 
-def _first_wanted(tree: TokenTree) -> Iterator[int]:
-    """The wanted nodes that have no wanted ancestor."""
+def _starts(tree: TokenTree) -> Iterator[int]:
+    """The highest nodes that are wanted, or from which several short branches part."""
     node = ROOT + 1
     while node < len(tree):
-        if tree.wanted[node]:
+        end = tree.ends[node]
+        parts = node + 1 < end and tree.ends[node + 1] < end
+        if tree.wanted[node] or (
+            parts and max(tree.depths[node:end]) <= tree.depths[node] + _SHORT
+        ):
             yield node
-        node = tree.ends[node] if tree.wanted[node] else node + 1
+            node = end
+        else:
+            node += 1
 
 
 def _batches_below(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lmchoice.answers.tree import TokenTree, TreeBuilder
+from lmchoice.answers.tree import TreeBuilder
 from lmchoice.backends.huggingface import tree_pass
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass, stepwise_pass
 from lmchoice.errors import ModelError
@@ -15,30 +15,45 @@ from lmchoice.errors import ModelError
 _TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
 
 
-def choose_pass(network: Any, name: str, tokens: list[int]) -> Pass:
-    """`tokens` are seven or more ordinary, distinct ones."""
-    a, b, c, d, e, f, g = tokens[:7]
-    sequences = [(a, b, c, d, e), (a, b, c, f, g)]
-    builder = TreeBuilder()
-    handles = [builder.add(each[:length]) for each in sequences for length in (3, 4, 5)]
-    tree, nodes = builder.finish(handles)
+class Trial:
+    """A small tree, and its logits from plain passes. `tokens` are seven or more distinct ones."""
 
-    ids = torch.tensor(sequences, device=network.device)
-    plain = network(input_ids=ids, use_cache=False).logits[:, 2:].float()  # [2, 3, vocabulary]
-    if not plain.amax(-1).isfinite().all():
-        return plain_pass  # scoring reports this, if the user's prompt meets it too
-    tolerance = _TOLERANCE.get(network.dtype, 0.0)
-    if not _agree(plain[0, 0], plain[1, 0], tolerance):
-        raise ModelError(
-            f"{name} is not a causal language model: its logits depend on later tokens"
+    def __init__(self, network: Any, tokens: list[int]) -> None:
+        a, b, c, d, e, f, g = tokens[:7]
+        sequences = [(a, b, c, d, e), (a, b, c, f, g)]
+        builder = TreeBuilder()
+        handles = [builder.add(each[:length]) for each in sequences for length in (3, 4, 5)]
+        self._tree, nodes = builder.finish(handles)
+        ids = torch.tensor(sequences, device=network.device)
+        self._plain = network(input_ids=ids, use_cache=False).logits[:, 2:].float()  # [2, 3, vocab]
+        self._expected = dict(
+            zip((nodes[h] for h in handles), self._plain.flatten(0, 1), strict=True)
         )
+        self._tolerance = _TOLERANCE.get(network.dtype, 0.0)
 
-    expected = dict(zip((nodes[handle] for handle in handles), plain.flatten(0, 1), strict=True))
-    candidates: list[Pass] = [tree_pass.tree_pass] if tree_pass.supports(network) else []
-    for candidate in *candidates, stepwise_pass:
-        if _reproduces(candidate, network, tree, expected, tolerance):
-            return candidate
-    return plain_pass
+    def choose_pass(self, network: Any, name: str) -> Pass:
+        if not self._plain.amax(-1).isfinite().all():
+            return plain_pass  # scoring reports this, if the user's prompt meets it too
+        if not _agree(self._plain[0, 0], self._plain[1, 0], self._tolerance):
+            raise ModelError(
+                f"{name} is not a causal language model: its logits depend on later tokens"
+            )
+        candidates: list[Pass] = [tree_pass.tree_pass] if tree_pass.supports(network) else []
+        right = (each for each in (*candidates, stepwise_pass) if self.is_passed_by(each, network))
+        return next(right, plain_pass)
+
+    def is_passed_by(self, candidate: Pass, network: Any) -> bool:
+        # Two chunks, so that the cache is put to use as well.
+        budget = Budget(tokens=4, rows=4, cache_bytes=2**40)
+        try:
+            blocks: Iterable[Block] = list(candidate(network, self._tree, budget))
+        except Exception:  # whatever the network does not support, a plain pass does without
+            return False
+        return all(
+            _agree(row.float(), self._expected[node], self._tolerance)
+            for nodes, logits in blocks
+            for node, row in zip(nodes, logits, strict=True)
+        )
 
 
 def longest_cacheable(network: Any) -> float:
@@ -51,22 +66,6 @@ def longest_cacheable(network: Any) -> float:
         if each.get("rope_type") == "longrope"
     )
     return float(min(lengths, default=float("inf")))
-
-
-def _reproduces(
-    candidate: Pass, network: Any, tree: TokenTree, expected: dict[int, Tensor], tolerance: float
-) -> bool:
-    # Two chunks, so that the cache is put to use as well.
-    budget = Budget(tokens=4, rows=4, cache_bytes=2**40)
-    try:
-        blocks: Iterable[Block] = list(candidate(network, tree, budget))
-    except Exception:  # whatever the network does not support, a plain pass does without
-        return False
-    return all(
-        _agree(row.float(), expected[node], tolerance)
-        for nodes, logits in blocks
-        for node, row in zip(nodes, logits, strict=True)
-    )
 
 
 def _agree(found: Tensor, expected: Tensor, tolerance: float) -> bool:

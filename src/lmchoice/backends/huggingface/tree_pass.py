@@ -41,7 +41,7 @@ def tree_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
     nodes = Nodes(tree, network.device)
     cache: Any = DynamicCache()  # built without the config, so that no layer drops old keys
     keys = nodes.tokens[:0]  # the nodes whose keys the cache holds
-    for chunk in chunks(tree, range(len(tree)), budget):
+    for chunk in _chunks(tree, budget):
         if chunk[0]:
             ancestors = torch.nonzero(nodes.ends[keys] > chunk[0])[:, 0]
             keys = keys[ancestors]
@@ -60,7 +60,7 @@ class Nodes:
     """A tree on the network's device."""
 
     def __init__(self, tree: TokenTree, device: torch.device) -> None:
-        self._wanted = tree.wanted
+        self._wanted, self._deepest = tree.wanted, max(tree.depths)
         self.tokens, self._depths, self.ends = torch.tensor(
             [tree.tokens, tree.depths, tree.ends], device=device
         )
@@ -71,36 +71,52 @@ class Nodes:
         """Add `chunk` to a cache that holds the nodes `keys`. Gives what it then holds."""
         queries = keys.new_tensor(chunk)
         keys = torch.cat([keys, queries])
-        places = [place for place, node in enumerate(chunk) if self._wanted[node]]
+        places = self.wanted_places(chunk)
         inputs = self.inputs(network, queries, keys, places or [0])
         logits = network(**inputs, cache=cache, use_cache=True).logits[0]
         return keys, ([chunk[place] for place in places], logits)
+
+    def wanted_places(self, chunk: Sequence[int]) -> list[int]:
+        return [place for place, node in enumerate(chunk) if self._wanted[node]]
+
+    def visible(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """[queries, keys]: whether the key is the query or one of its ancestors."""
+        return torch.logical_and(keys <= queries[:, None], queries[:, None] < self.ends[keys])
+
+    def sees_whole_paths(self, network: Any) -> bool:
+        """No sliding window hides an ancestor."""
+        return (window := _window(network)) is None or self._deepest < window
 
     def inputs(
         self, network: Any, queries: Tensor, keys: Tensor, kept: list[int]
     ) -> dict[str, Any]:
         """The arguments that read the nodes `queries`, with logits at the places `kept`."""
-        visible = (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
         distance = self._depths[queries, None] - self._depths[keys]  # [queries, keys]
         return {
             "input_ids": self.tokens[None, queries],
             "position_ids": self._depths[None, queries],
-            "attention_mask": _masks(network, visible, distance),
+            "attention_mask": _masks(network, self.visible(queries, keys), distance),
             "logits_to_keep": keys.new_tensor(kept),
         }
 
 
-def chunks(tree: TokenTree, nodes: Sequence[int], budget: Budget) -> list[Sequence[int]]:
-    """Runs of `nodes` within the budget, of even size so that none is wastefully small."""
+def _chunks(tree: TokenTree, budget: Budget) -> list[Sequence[int]]:
+    """Runs of nodes within the budget, of even size so that none is wastefully small."""
+    nodes = range(len(tree))
     count = max(math.ceil(len(nodes) / budget.tokens), math.ceil(sum(tree.wanted) / budget.rows))
     size = min(math.ceil(len(nodes) / count), budget.tokens)
-    found, start, wanted = [], 0, 0
+    found: list[Sequence[int]] = []
+    start = wanted = 0
     for place, node in enumerate(nodes):
         if place - start == size or wanted + tree.wanted[node] > budget.rows:
             found.append(nodes[start:place])
             start, wanted = place, 0
         wanted += tree.wanted[node]
     return [*found, nodes[start:]]
+
+
+def _window(network: Any) -> int | None:
+    return getattr(network.config.get_text_config(), "sliding_window", None)
 
 
 def _masks(network: Any, visible: Tensor, distance: Tensor) -> Tensor | dict[str, Tensor]:
@@ -110,7 +126,7 @@ def _masks(network: Any, visible: Tensor, distance: Tensor) -> Tensor | dict[str
         mask = torch.zeros_like(allowed, dtype=network.dtype)
         return mask.masked_fill_(~allowed, torch.finfo(network.dtype).min)[None, None]
 
-    window = getattr(network.config.get_text_config(), "sliding_window", None)
+    window = _window(network)
     near = visible if window is None else visible & (distance < window)
     if network.config.model_type in _MASK_BY_LAYER:
         return {"full_attention": additive(visible), "sliding_attention": additive(near)}

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from lmchoice.answers.contract import Rendered, Source, Tokens
 from lmchoice.answers.decoding import STEPS, Decoding
-from lmchoice.answers.plan import check_fits
+from lmchoice.answers.plan import room_for_reply
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.chat import ChatTemplate
+from lmchoice.backends.control_tokens import render_as_text, steers
 from lmchoice.backends.served.endpoint import Home
 from lmchoice.backends.served.service import RefusedError
 from lmchoice.backends.served.token_server import TokenServer
@@ -74,6 +75,25 @@ class Model(TokenServer):
         return Vocabulary(_Codec(self, pieces), len(pieces), ends)
 
     def render(self, prompt: Prompt) -> Rendered:
+        return render_as_text(self, prompt, self._render)
+
+    def control_tokens_in(self, text: str) -> dict[str, int]:
+        """The server lists no names, so these are what it finds only when told to look for them."""
+        body = {"content": text, "add_special": False, "with_pieces": True}
+        parsed, plain = (
+            self.ask_about("/tokenize", body | {"parse_special": parse})["tokens"]
+            for parse in (True, False)
+        )
+        ordinary, template = {token["id"] for token in plain}, self._properties["chat_template"]
+        named = {token["piece"]: token["id"] for token in parsed if isinstance(token["piece"], str)}
+        return {
+            name: token
+            for name, token in named.items()
+            if steers(name, template)
+            or (token not in ordinary and token in self.vocabulary.special)
+        }
+
+    def _render(self, prompt: Prompt) -> Rendered:
         text, notes = (prompt.text, []) if prompt.raw else self._chat.render(prompt)
         text += prompt.prefill
         tokens = tuple(
@@ -93,9 +113,7 @@ class Model(TokenServer):
 
     def preview(self, request: Request) -> Rendered:
         rendered = self._rendered(request.prompt)
-        check_fits(
-            self.context, len(rendered.tokens) + request.max_tokens, "with its reply, the prompt"
-        )
+        room_for_reply(request, self.context, rendered.tokens)
         return rendered
 
     def _rendered(self, prompt: Prompt) -> Rendered:
@@ -109,12 +127,9 @@ class Model(TokenServer):
 
     def _reply(self, request: Request, lists: int) -> Reply:
         tokens = self._rendered(request.prompt).tokens
-        answer = self._complete(tokens, request.decoding, request.max_tokens, request.own_seed)
-        return Reply(
-            answer["content"],
-            "length" if answer["stop_type"] == "limit" else "stop",
-            answer["model"],
-        )
+        length = room_for_reply(request, self.context, tokens)
+        answer = self._complete(tokens, request.decoding, length, request.own_seed)
+        return Reply(answer["content"], self.finish(answer["stop_type"]), answer["model"])
 
     def _continuation(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Tokens:
         return tuple(self._complete(prompt, decoding, length, seed)["tokens"])
@@ -179,6 +194,9 @@ class _Codec:
             return tuple(self._server.call(f"{self._server.root_url}/tokenize", body)["tokens"])
 
         return self._server.all(cut, texts, metered=False)
+
+    def pieces(self, texts: Sequence[str]) -> list[bytes | None]:
+        return [self._pieces[token] or None for token in range(len(texts))]
 
     def decode_all(self, sequences: list[list[int]]) -> list[str]:
         return [

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lmchoice.answers.contract import Tokens
+from lmchoice.answers.contract import Needed, Session, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.served.openai import OpenAIProtocol
@@ -37,17 +37,18 @@ class TokenServer(OpenAIProtocol):
         """A request that generates nothing, so that it counts against no cap."""
         return self.all(lambda _: self.call(self.root_url + path, body), [None], metered=False)[0]
 
-    def logits(
-        self, tree: TokenTree, stops: frozenset[int]
-    ) -> Iterator[tuple[list[int], torch.Tensor]]:
+    def logits(self, tree: TokenTree, needed: Needed) -> Iterator[tuple[list[int], torch.Tensor]]:
         def row(node: int) -> NDArray[np.float32]:
-            children = {tree.tokens[child] for child in tree.children(node)}
-            return self._next_token(tree.sequence(node), sorted(children | stops))
+            return self._next_token(tree.sequence(node), sorted(needed(node)))
 
         wanted = [node for node in range(len(tree)) if tree.wanted[node]]
         for start in range(0, len(wanted), _ROWS):
             nodes = wanted[start : start + _ROWS]
             yield nodes, torch.from_numpy(np.stack(self.all(row, nodes)))
+
+    def remembering(self) -> Session:
+        """The server has a cache of its own."""
+        return Session(self.logits)
 
     def generate(
         self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0

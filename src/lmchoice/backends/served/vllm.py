@@ -1,5 +1,6 @@
 """vLLM's server. It takes token ids but lists no vocabulary, so the tokenizer is read here."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 from lmchoice.answers.contract import Rendered, Source, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.listing import fill_out
+from lmchoice.answers.plan import room_for_reply
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.access import Access
+from lmchoice.backends.control_tokens import names_in
 from lmchoice.backends.huggingface.model import HuggingFaceModel
 from lmchoice.backends.served.endpoint import Home
 from lmchoice.backends.served.service import RefusedError
@@ -20,6 +23,7 @@ from lmchoice.backends.vocabulary import Vocabulary
 from lmchoice.errors import InputError, ModelError, ServiceError
 
 _NAMED_AT_ONCE = 128  # vLLM's limit on `logprob_token_ids`
+_TEMPLATE_SLACK = 32  # tokens by which the server's own chat template may be longer
 _TRIAL_TEXT = "Seventy-three: 73, -1.5 and 猫.\n"
 
 
@@ -133,17 +137,30 @@ class Model(TokenServer):
             )
         return ()
 
+    def preview(self, request: Request) -> Rendered:
+        rendered = super().preview(request)
+        self._fitted(request)
+        return rendered
+
+    def _fitted(self, request: Request) -> tuple[Request, Tokens]:
+        """With a cap that the context has room for; and the prompt's tokens, if they can be had."""
+        if self._local is None:
+            return request, ()
+        tokens = self.render(request.prompt).tokens
+        length = room_for_reply(request, self.context + 1, tokens)
+        if request.default_cap:
+            length = max(1, min(length, self.context - len(tokens) - _TEMPLATE_SLACK))
+        return replace(request, max_tokens=length), tokens
+
     def _reply(self, request: Request, lists: int) -> Reply:
         prompt, extra = request.prompt, {"seed": request.own_seed}
-        if prompt.raw:
-            choice = self._complete(
-                prompt.text + prompt.prefill, request.decoding, request.max_tokens, extra
-            )
-            return Reply(
-                choice["text"],
-                "length" if choice["finish_reason"] == "length" else "stop",
-                self.served_name,
-            )
+        request, tokens = self._fitted(request)
+        # The server would read a control token in a message, so such a chat goes as tokens.
+        if prompt.raw or (tokens and names_in(self._text, prompt)):
+            ends = {} if prompt.raw else {"stop_token_ids": sorted(self.vocabulary.end_tokens)}
+            given = prompt.text + prompt.prefill if prompt.raw else tokens
+            choice = self._complete(given, request.decoding, request.max_tokens, extra | ends)
+            return Reply(choice["text"], self.finish(choice["finish_reason"]), self.served_name)
         chat = {
             "continue_final_message": bool(prompt.prefill),
             "add_generation_prompt": not prompt.prefill,

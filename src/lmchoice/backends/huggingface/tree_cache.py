@@ -1,0 +1,151 @@
+"""The tree pass for work in rounds, whose every tree grows from the ones before it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from lmchoice.answers.tree import ROOT, TokenTree
+from lmchoice.backends.huggingface.block_attention import BlockAttention
+from lmchoice.backends.huggingface.passes import Block, Budget, forward
+from lmchoice.backends.huggingface.tree_pass import Nodes
+
+_MOST_SLOTS = 2**17
+
+Layers = list[tuple[Tensor, Tensor]]  # keys and values, each [slots, heads, width]
+
+
+def one_slot(network: Any) -> Layers:
+    """The keys and values of one token, which show the shape of every layer's."""
+    layers = forward(network, [[0]], keep=1, use_cache=True, cache=DynamicCache()).cache.layers
+    return [(layer.keys[:, :, 0], layer.values[:, :, 0]) for layer in layers]
+
+
+class TreeCache:
+    """A pass that keeps each node's keys and values in a slot, so that it reads no node twice.
+
+    When `size` bytes of slots are used up, it forgets what the present tree does not hold; and
+    failing that, all but one path. With `in_blocks` it attends through `BlockAttention`.
+    """
+
+    def __init__(self, slot: Layers, size: int, in_blocks: bool) -> None:
+        self.capacity = min(size // sum(k.nbytes + v.nbytes for k, v in slot), _MOST_SLOTS)
+        self._in_blocks = in_blocks
+        self._layers = [(keys[:0], values[:0]) for keys, values in slot]
+        self._slots: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
+        self._free: list[int] = []
+
+    def __call__(self, network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
+        self._reserve(max(self.capacity, max(tree.depths) + 2 * budget.tokens))
+        slot_of = self._known(tree)
+        unread = sum(tree.wanted[node] or node not in slot_of for node in range(len(tree)))
+        if unread > len(self._free):
+            slot_of = self._forget_all_but(tree, slot_of, [*slot_of][1:])
+        # Chunks of even size, so that none is wastefully small.
+        count = max(math.ceil(unread / budget.tokens), math.ceil(sum(tree.wanted) / budget.rows))
+        size, nodes, start = math.ceil(unread / count), Nodes(tree, network.device), 0
+        while chunk := _next_chunk(tree, slot_of, start, size, budget.rows):
+            if len(chunk) > len(self._free):
+                slot_of = self._forget_all_but(tree, slot_of, tree.lineage(chunk[0])[:-1])
+                chunk = _next_chunk(tree, slot_of, chunk[0], size, budget.rows)
+            block = self._read(network, tree, nodes, chunk, slot_of)
+            start = chunk[-1] + 1
+            if block[0]:
+                yield block
+            del block
+
+    def _read(
+        self, network: Any, tree: TokenTree, nodes: Nodes, chunk: list[int], slot_of: dict[int, int]
+    ) -> Block:
+        """A node is listed only once it is stored, as a call may run out of memory."""
+        above, fresh = _ancestors(tree, chunk), reversed(self._free)
+        taken = [slot_of[node] if node in slot_of else next(fresh) for node in chunk]
+        slots = nodes.tokens.new_tensor([*(slot_of[node] for node in above), *taken])
+        keys = nodes.tokens.new_tensor(above)
+        if self._in_blocks and nodes.sees_whole_paths(network):
+            block = self._read_in_blocks(network, nodes, chunk, keys, slots)
+        else:
+            cache = self._recall(slots[: len(above)])
+            _, block = nodes.run(network, chunk, keys, cache)
+            self._store(cache, slots[len(above) :])
+        for node in chunk:
+            if node not in slot_of:
+                edge = slot_of[tree.parents[node]], tree.tokens[node]
+                slot_of[node] = self._slots[edge] = self._free.pop()
+        return block
+
+    def _read_in_blocks(
+        self, network: Any, nodes: Nodes, chunk: list[int], above: Tensor, slots: Tensor
+    ) -> Block:
+        queries, places = above.new_tensor(chunk), nodes.wanted_places(chunk)
+        visible = nodes.visible(queries, torch.cat([above, queries]))
+        attention = BlockAttention(self._layers, slots, visible)
+        inputs = nodes.inputs(network, queries, queries[:1], places or [0])  # its mask is not read
+        logits = network(**inputs, use_cache=False, block_attention=attention).logits[0]
+        if attention.layers_read != len(self._layers):
+            raise NotImplementedError("this network does not pass its arguments on to attention")
+        return [chunk[place] for place in places], logits
+
+    def _reserve(self, count: int) -> None:
+        """Memory that is reserved and never written costs a CPU nothing."""
+        if (held := len(self._layers[0][0])) < count:
+            for number, tensors in enumerate(self._layers):
+                keys, values = (each.new_empty(count, *each.shape[1:]) for each in tensors)
+                keys[:held], values[:held] = tensors
+                self._layers[number] = keys, values
+            self._free = [*range(count - 1, held - 1, -1), *self._free]
+
+    def _known(self, tree: TokenTree) -> dict[int, int]:
+        slot_of = {ROOT: ROOT}
+        for node, (parent, token) in enumerate(zip(tree.parents, tree.tokens, strict=True)):
+            if parent in slot_of and (edge := (slot_of[parent], token)) in self._slots:
+                slot_of[node] = self._slots[edge]
+        return slot_of
+
+    def _forget_all_but(
+        self, tree: TokenTree, slot_of: dict[int, int], kept: Sequence[int]
+    ) -> dict[int, int]:
+        """`kept` holds the ancestors of each of its nodes too."""
+        before = self._slots.values()
+        self._slots = {(slot_of[tree.parents[n]], tree.tokens[n]): slot_of[n] for n in kept}
+        self._free += sorted(set(before).difference(self._slots.values()), reverse=True)
+        return {ROOT: ROOT} | {node: slot_of[node] for node in kept}
+
+    def _recall(self, slots: Tensor) -> Any:
+        cache = DynamicCache()
+        for number, tensors in enumerate(self._layers):
+            keys, values = (each.index_select(0, slots).transpose(0, 1)[None] for each in tensors)
+            cache.update(keys, values, number)
+        return cache
+
+    def _store(self, cache: Any, slots: Tensor) -> None:
+        for (keys, values), layer in zip(self._layers, cache.layers, strict=True):
+            keys.index_copy_(0, slots, layer.keys[0, :, -len(slots) :].transpose(0, 1))
+            values.index_copy_(0, slots, layer.values[0, :, -len(slots) :].transpose(0, 1))
+
+
+def _next_chunk(
+    tree: TokenTree, slot_of: dict[int, int], start: int, size: int, rows: int
+) -> list[int]:
+    """The next `size` nodes to read from `start` on, or fewer if more than `rows` are wanted."""
+    unread = (n for n in range(start, len(tree)) if tree.wanted[n] or n not in slot_of)
+    chunk: list[int] = []
+    for node in islice(unread, size):
+        if (rows := rows - tree.wanted[node]) < 0:
+            break
+        chunk.append(node)
+    return chunk
+
+
+def _ancestors(tree: TokenTree, chunk: Sequence[int]) -> list[int]:
+    """Those of any node in `chunk` that are not in it themselves."""
+    seen, found = {ROOT, *chunk}, []
+    for node in chunk:
+        while (node := tree.parents[node]) not in seen:
+            seen.add(node)
+            found.append(node)
+    return sorted(found)
