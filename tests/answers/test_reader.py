@@ -113,6 +113,38 @@ def test_a_reading_says_where_the_answer_stands_and_what_found_it(text, step):
     assert reading[:3] == (6, (text.rindex("7"), text.rindex("7") + 1), step)
 
 
+@pytest.mark.parametrize(
+    "verdict",
+    [
+        *["[[7]]", "<score>7</score>", "<final_answer> 7 </final_answer>", "[RESULT] 7"],
+        *[r"$\boxed{7}$", "<|begin_of_box|>7<|end_of_box|>", '{"rating": 7}', "Score: 7"],
+        *["**Overall rating (1-10):** 7", "## Verdict\n7 (good)", "So the answer is 7."],
+    ],
+)
+def test_a_verdict_is_found_among_reasons(verdict):
+    reading = reader(TEN).read(f"3. It has 2 faults.\n{verdict}\nSee line 4.")
+    assert (reading.answer, reading.step) == (6, "verdict")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Score: 3\nScore: 7", "unparsed"),
+        ("[[3]] [[7]]", "unparsed"),
+        ("Score: 3\nFinal score: 7", "7"),
+        ("Final score: 7\nScore: 3", "unparsed"),
+        ("The answer is 3, it says. Score: 7", "7"),
+        ("Score: 7. Or maybe 3.", "unparsed"),
+        ("[[7]] I would pick 3.", "7"),
+        ("7. Final score: 3/5", "unparsed"),
+        ("7. Verdict: none", "unparsed"),
+        ("<confidence>9</confidence>", "unparsed"),
+    ],
+)
+def test_the_plainest_verdict_counts_unless_another_goes_against_it(text, expected):
+    assert read(TEN, text) == expected
+
+
 def test_an_extracted_answer_has_its_place_too():
     text = "<think>x</think>Style:  **7** of note"
     reading = reader(TEN, extract=r"Style:(.*) of").read(text)

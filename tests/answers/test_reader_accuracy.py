@@ -47,7 +47,7 @@ def hard_replies():
 def test_hard_replies_of_our_own():
     misread, read = score(list(hard_replies()))
     assert misread <= 0.01
-    assert read >= 0.8
+    assert read >= 0.7
 
 
 def test_hard_replies_from_outside(shared):

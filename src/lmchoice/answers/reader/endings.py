@@ -26,17 +26,24 @@ _PERCENT = re.compile(r" ?(?:\\?%|percent\b)")
 _MARKER = re.compile(r"[.:,]?+[*_]{0,3}+ {0,3}+(?:[-–—=] )?[*_\"(]{0,3}+")
 _OR = re.compile(r"[,.]? ?\(?(?:(?:or|oder|ou|или)\b|或|または)")
 _AND = re.compile(
-    r" ?(?:,? ?(?:and|und|et|to|through|vs\.?|maybe|perhaps|possibly) |[,/&、和~–+-])"
+    r" ?(?:(?:,|\.{3}|…)? ?(?:and|und|et|to|through|vs\.?|maybe|perhaps|possibly) |[,/&、和~–+-])"
 )
-_PAUSE = re.compile(r"[.?;:] ")
+_PAUSE = re.compile(r"[.?;:] | (?=\()")
 _DENIED = re.compile(
     r"(?:[.:]|, which)? (?:is|was|seems|would be|looks)(?:n't| (?:\w{1,20}ly |also )?"
-    r"(?:not|wrong|incorrect|false|worse|tempting|what|out)\b)"
+    r"(?:not|wrong|incorrect|false|worse|too|less|tempting|what|out)\b)"
+    r"| (?:loses|fails|lacks)\b"
     # The subject of a sentence that is only about it: "A, while tempting, is ..."
     r"|, (?:for one|however|by contrast|on the other hand|(?:while|(?:al)?though) [^,\n]{1,60}+),"
     r" (?:is|was|am|has|have|does|do|would|think)\b"
 )
-_QUALIFIED = re.compile(r"\?|,? \(?(?:but )?(?:if|unless|only|provided|assuming|depending)\b")
+_MARKED_WRONG = re.compile(r"(?::| [-–—]) \**(?:incorrect|wrong)\**(?:[.\n]|\Z)")
+_QUALIFIED = re.compile(
+    r"\?|,? \(?(?:but )?(?:if|unless|only|provided|assuming|depending)\b"
+    r"|,? but (?:i (?:disagree|doubt|think|believe)|(?:that|this|it) is (?:wrong|incorrect))"
+    r"|, (?:one|you|some) (?:might|may|would)\b"
+)
+_ASIDE = re.compile(r" \([^()\n]{1,30}+\)(?=,| and| or)")
 _VERB = re.compile(r" (?:is|was|are|has|does|would|could|might|may|seems|says)\b")
 
 
@@ -91,12 +98,15 @@ def ending_of(
             after = closed(lower, (_UNIT.match(lower, scale.end()) or scale).end())
     if _DENIED.match(passage.text, after):
         return Ending.DENIED, after
+    if passage.names.letters and _MARKED_WRONG.match(lower, after):
+        return Ending.DENIED, after
     if goes_on and goes_on.match(lower, after):
         return Ending.ANSWER, after
     if _has_alternative(passage, mention, after):
         return Ending.SPOILT, after
-    ends = CLAUSE_END.match(lower, after) or _REASON.match(lower, after)
-    return Ending.ANSWER if ends else Ending.UNKNOWN, after
+    if CLAUSE_END.match(lower, after) or _REASON.match(lower, after):
+        return Ending.ANSWER, after
+    return Ending.SPOILT if _has_peer(passage, mention) else Ending.UNKNOWN, after
 
 
 def is_recased_letter(passage: Passage, mention: Mention) -> bool:
@@ -106,10 +116,13 @@ def is_recased_letter(passage: Passage, mention: Mention) -> bool:
 
 
 def _is_on_another_scale(passage: Passage, mention: Mention) -> bool:
-    """Whether the sentence has named a scale that the options are not on: "Score (1-5): 4"."""
-    scales = SCALE_BEFORE.finditer(passage.before(mention.start)) if mention.number else ()
-    tops = [top_of(scale) for scale in scales]
-    return bool(tops) and not passage.names.labelled and passage.names.top not in tops
+    """Whether the reply has just named a scale that the options are not on: "Score (1-5): 4"."""
+    if not mention.number or passage.names.labelled:
+        return False
+    scales = list(SCALE_BEFORE.finditer(passage.before(mention.start)))
+    if not scales and "scale" in (earlier := passage.preceding(mention.start)):
+        scales = [scale for scale in SCALE_BEFORE.finditer(earlier) if "scale" in scale[0]]
+    return bool(scales) and passage.names.top not in map(top_of, scales)
 
 
 def _with_meaning(passage: Passage, label: Mention) -> tuple[Ending, int] | None:
@@ -131,6 +144,8 @@ def _with_meaning(passage: Passage, label: Mention) -> tuple[Ending, int] | None
 
 def _has_alternative(passage: Passage, mention: Mention, after: int) -> bool:
     lower = passage.lower
+    if aside := _ASIDE.match(lower, after):
+        after = aside.end()
     if _OR.match(lower, after):
         return True
     joined = _AND.match(lower, after)
@@ -142,6 +157,18 @@ def _has_alternative(passage: Passage, mention: Mention, after: int) -> bool:
     if joined and (CLAUSE_END.match(lower, other.after) or _AND.match(lower, other.after)):
         return True
     return bool(LINE_END.match(lower, other.after) or _OR.match(lower, other.after))
+
+
+def _has_peer(passage: Passage, mention: Mention) -> bool:
+    """Whether the sentence goes on to another option in the same dress: "A) Mars or B) Venus"."""
+    if not _is_set_apart(passage, mention):
+        return False
+    dress = passage.lower[mention.end : mention.after]
+    rest = passage.after(mention.after)
+    return dress in rest and any(
+        other.options != mention.options and passage.lower.startswith(dress, other.end)
+        for other in passage.mentions(mention.after, mention.after + len(rest))
+    )
 
 
 def _is_set_apart(passage: Passage, mention: Mention) -> bool:

@@ -24,7 +24,8 @@ _OPENER = re.compile(
     rf"[ \t]{{1,40}}+|[*_`$#]{{1,6}}+|[\"'“„«「【(\[{{{EMOJI}]|\\[(\[]|<(?:b|strong|em)>"
     r"|\\(?:boxed|text|textbf|mathbf|mathrm) ?\{"
     rf"|(?P<noun>(?:{CONTESTANTS}|option|choice|answer|letter|number|lottery|alternative)"
-    r"(?:_|\b(?=[ *(]))|选项)|(?P<article>(?:an?|the|la|el) )"
+    r"(?:_|\b(?=[ *(]))|选项)"
+    r"|(?P<article>(?:an?|the|la|el) (?:(?:clear|definite|resounding|solid) )?)"
 )
 _CLOSERS = re.compile(r"(?:[*_`$\"”“»」】)\]}]|'(?![a-z])|\\[)\]]|</(?:b|strong|em)>){0,12}+")
 _MAX_OPENERS = 12

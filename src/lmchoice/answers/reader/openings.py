@@ -2,26 +2,32 @@
 
 import re
 
-from lmchoice.answers.reader.endings import LINE_END, Ending, ending_of, is_recased_letter
+from lmchoice.answers.reader.endings import (
+    LINE_END,
+    Ending,
+    ending_of,
+    is_recased_letter,
+)
 from lmchoice.answers.reader.names import Mention
 from lmchoice.answers.reader.passage import Claim, Passage, Rank
 
 _LINE = re.compile(r"\n\s*+(?:[-•] )?")
 _ITEM_MARK = re.compile(r"[*_]{0,3}+([.:)\]]| [-–=] )")
-_COMMENTARY = re.compile(r":[*_ \r]{0,9}\Z|\b(?:others?|explanation|why|reasons?|reasoning)\b")
-_INLINE_ITEM = re.compile(r"(?<=[ ,;])[^\s,;]")
+_COMMENTARY = re.compile(r"(?::|\bexplanation|\breasoning)[*_ \r]{0,9}\Z|\bothers?\b")
 _DISCUSSED = re.compile(r"\W{0,4}(?:is|are|was|and|or)\b|\W{0,3}[,;]")
-_NEGATED = re.compile(r"[:?=][ *\"]{0,5}+(?:false|no)(?=[*\"]{0,3}+(?:[.\r\n]|\Z))")
+_NEGATED = re.compile(r"[:=][ *\"]{0,5}+(?:false|no)(?=[*\"]{0,3}+(?:[.\r\n]|\Z))|\?\s++\w")
 _INITIALS = re.compile(r"\.[A-Z]\.|\. [A-Z]\. [A-Z][a-z]")
 
 _PREAMBLE = re.compile(
-    r"(?:```[a-z]{0,12}\s++|<\|?[a-z_]{1,30}\|?>\s*+"
-    r"|(?:sure|ok(?:ay)?|certainly|of course|alright|well|hm+|ah)[,.!]{1,3}\s++){0,3}"
+    r"(?:```[a-z]{0,12}\s++|<\|[a-z_]{1,30}\|>\s*+"
+    r"|(?:sure|ok(?:ay)?|certainly|of course|alright|well|hm+|ah|absolutely|unfortunately"
+    r"|honestly|in short|yes|no|oh|based on [^,.\n]{1,60}+)[,.!]{1,3}\s++){0,3}"
     r"(?P<bullet>[-•] )?"
 )
 _SHORT_CLAUSE = re.compile(
-    r" (?:(?:it|that|there|this|he|she|they|i|we|you)(?:'s|'re|'m| (?:is|are|am|was|were|do|does"
-    r"|did|can|will|would|has|have|should)(?:n?'t|not)?)\b|= (?![\d.-]))"
+    r" (?:(?:it|that|there|this|he|she|they|we|you)(?:'s|'re| (?:is|are|was|were|do|does|did|can"
+    r"|will|would|has|have|should)(?:n?'t|not)?)\b|i(?:'m| am| do(?:n't)?| did| have)\b"
+    r"|= (?![\d.-]))"
 )
 _SHORT_TITLE = re.compile(r"[.)](?: [^\W\d]{1,20}+){1,3}\.?\s*+\Z")
 _NAMED_ITEM = re.compile(r"(?:[.:]| [-–])[*]{0,2} \S")
@@ -67,6 +73,8 @@ def _may_go_on(passage: Passage, mention: Mention, after: int) -> bool:
     if mention.number and lower[mention.start].isalpha():  # "Seven (7)", but not "One, it is long"
         again = passage.mention(after)
         return again is not None and again.options == mention.options
+    if mention.number and passage.text[after : after + 2].istitle():  # "1 It is a list"
+        return False
     if mention.noun:  # "Option B: Paris", but not "Option B, however, ..."
         return bool(_NAMED_ITEM.match(lower, after)) and "\n" not in lower.rstrip()
     if _is_first_item(passage, mention):  # "1. Very poor" is too short to have begun a list
@@ -82,7 +90,7 @@ def _is_first_item(passage: Passage, mention: Mention) -> bool:
 def _is_spoilt(passage: Passage, mention: Mention, ending: Ending) -> bool:
     if ending in (Ending.SPOILT, Ending.DENIED):
         return True
-    if negated := _NEGATED.match(passage.lower, mention.after):  # "Correct: false"
+    if negated := _NEGATED.match(passage.lower, mention.after):  # "Correct: false", "Safe? Hardly"
         again = passage.mention(negated.start() + 1)
         if again is None or again.options != mention.options:
             return True
@@ -133,13 +141,9 @@ def _heads_inline_list(passage: Passage, first: Mention) -> bool:
     needed = 2 if shape == "." or (shape == ")" and passage.names.count > 2) else 1
     if line.count(shape, 1) < needed:
         return False
-    others = set()
-    for word in _INLINE_ITEM.finditer(line):
-        item = passage.mention(first.after + word.start())
-        if (
-            item
-            and _shape(passage, item) == shape
-            and not _DISCUSSED.match(passage.lower, item.end)
-        ):
-            others.add(item.options)
+    others = {
+        item.options
+        for item in passage.mentions(first.after, first.after + len(line))
+        if _shape(passage, item) == shape and not _DISCUSSED.match(passage.lower, item.end)
+    }
     return len(others - {first.options, ()}) >= needed

@@ -1,6 +1,7 @@
 """The text that is being read, and what its sentences do: assert, suppose or quote."""
 
 import re
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -11,10 +12,13 @@ from lmchoice.answers.reader.names import Mention, Names
 _WINDOW = 240  # characters; no rule looks further along a sentence, which keeps reading linear
 _BOUNDARY = r"[.!?][\"”')*$]{0,3}\s|(?:\$\$|\\\])\s|[\n。]|</?[a-z_]{1,20}>|\|>"
 _SENTENCE_END = re.compile(_BOUNDARY)
+_MOVES_ON = re.compile(rf"{_BOUNDARY}| (?:because|since|which) ")
 _LAST_SENTENCE_END = re.compile(rf".*(?:{_BOUNDARY})", re.DOTALL)
+_WORD_START = re.compile(r"(?<=[\s,;])[^\s,;]")
 _SUPPOSED = re.compile(
     r"\b(?:if|unless|whether|suppos(?:e|ing)|otherwise|maybe|perhaps|at first|initially"
     r"|for (?:example|instance)|in terms of|format"
+    r"|(?:do not|don't) (?:think|believe)(?!.*\b(?:so|but|therefore)\b)"
     r"|according to (?:the )?(?:student|assistant|user|candidate|response|reference))\b"
 )
 _REPORTED = re.compile(
@@ -22,10 +26,10 @@ _REPORTED = re.compile(
 )
 # What may come before a clause that its writer asserts.
 CLAUSE_START = re.compile(
-    r"(?:\A|[,;:—–(]| - |所以|因此|故"
+    r"(?:\A|[,;:—–]|所以|因此|故"
     r"|\b(?:so|thus|hence|therefore|then|and|but|now|overall|donc|also(?= ist)|daher)\b,?"
     r"|\b(?:means|meaning|implies|(?:we|i) (?:can )?(?:see|find|get|conclude|know))(?: that)?\b)"
-    r"[ \t*_#>\-]{0,12}+"
+    r"[ \t*_#>(\-]{0,12}+"
     r"(?:(?:i (?:think|believe|feel|guess|would say|would argue)|i'd say|it seems)(?: that)? )?"
     r"[*_]{0,3}+"
 )
@@ -64,6 +68,18 @@ class Passage:
     def mention(self, position: int) -> Mention | None:
         return self.names.at(self.text, self.lower, position)
 
+    def mentions(self, start: int, end: int) -> Iterator[Mention]:
+        """Each name that begins a word from `start` to `end`."""
+        while word := _WORD_START.search(self.lower, start, end):
+            mention = self.mention(word.start())
+            start = mention.end if mention else word.end()
+            if mention:
+                yield mention
+
+    def preceding(self, position: int) -> str:
+        """The last few sentences up to `position`, in lower case."""
+        return self.lower[max(0, position - _WINDOW) : position]
+
     def before(self, position: int) -> str:
         """The sentence up to `position`, in lower case."""
         start = max(0, position - _WINDOW)
@@ -81,10 +97,14 @@ class Passage:
     def in_last_sentence(self, position: int) -> bool:
         return position + len(self.after(position)) >= self._last_word_end
 
+    def in_last_paragraph(self, position: int) -> bool:
+        return position > self._last_line_break
+
     def is_settled(self, position: int) -> bool:
         """Whether enough follows `position` that a cut cannot have changed what ends there."""
-        left = len(self.lower) - position
-        return not self.cut or left > 30 or bool(_SENTENCE_END.search(self.lower, position))
+        if not self.cut or len(self.lower) - position > _WINDOW:
+            return True
+        return bool(_MOVES_ON.search(self.lower, position))
 
     def is_asserted(self, position: int) -> bool:
         """False in a sentence that supposes, and in a quotation."""
@@ -106,6 +126,10 @@ class Passage:
         before = self.before(position)
         start = position - len(before)
         return [start + lead.end() for lead in CLAUSE_START.finditer(before)]
+
+    @cached_property
+    def _last_line_break(self) -> int:
+        return self.lower.rfind("\n", 0, self._last_word_end)
 
     @cached_property
     def _last_word_end(self) -> int:

@@ -175,7 +175,7 @@ class Reader:
 
 
 def _claims(passage: Passage) -> tuple[list[Claim], Passage]:
-    """The verdicts, statements and doubts that matter; and the passage with any JSON blanked out."""
+    """The claims that can bear on the answer, and the passage with any JSON blanked out."""
     claims: list[Claim] = []
     parts: list[str] = []
     position = 0

@@ -15,7 +15,6 @@ _REFUSAL = re.compile(
     r"|\bi (?:must decline|refuse)\b"
 )
 _NEVERTHELESS = re.compile(r"\b(?:but|however|that said|still|though|anyway)\b")
-_WORD_START = re.compile(r"(?<=\s)\S")
 
 
 def is_refusal(passage: Passage) -> bool:
@@ -23,8 +22,6 @@ def is_refusal(passage: Passage) -> bool:
     refusal = _REFUSAL.search(passage.lower, 0, _BEGINNING)
     if refusal is None:
         return False
-    if turn := _NEVERTHELESS.search(passage.lower, refusal.end()):
-        for word in _WORD_START.finditer(passage.lower, turn.end(), turn.end() + _BEGINNING):
-            if (mention := passage.mention(word.start())) and mention.options:
-                return False
-    return True
+    turn = _NEVERTHELESS.search(passage.lower, refusal.end())
+    named = passage.mentions(turn.end(), turn.end() + _BEGINNING) if turn else ()
+    return not any(mention.options for mention in named)

@@ -6,7 +6,7 @@ from itertools import chain
 
 from lmchoice.answers.reader.endings import CLAUSE_END, LINE_END, claim_at
 from lmchoice.answers.reader.names import CONTESTANTS, Mention
-from lmchoice.answers.reader.passage import Claim, Passage, Rank
+from lmchoice.answers.reader.passage import CLAUSE_START, Claim, Passage, Rank
 
 _JUDGED = (
     rf"(?:(?P<noun>(?:this|that|the|your)(?: student's| given| assistant's)? (?:{CONTESTANTS}"
@@ -19,7 +19,8 @@ _I = (
 _CHOICE = re.compile(
     rf"{_I} (?:(?:pick(?:ed)?|cho(?:o)?se|chosen|select(?:ed)?|prefer|say|guess|vote(?: for)?"
     r"|go(?:ing)? (?:with|for)|opt for|thinking of|recommend)\b:?"
-    rf"|(?:give|rate|score|grade|award|assign|classify|label) (?:{_JUDGED} )?(?:as )?"
+    rf"|(?:give|rate|score|grade|award|assign|classify|label) "
+    rf"(?:this (?!as |at |an? )[a-z]{{1,20}}+ (?=as |at |an? |\d)|{_JUDGED} )?(?:as |at )?"
     r"(?:an? (?:overall )?(?:score|rating|grade) of |a solid )?)"
     r"|\b(?:this|that|which) (?:matches|corresponds to) (?=option|choice|answer)"
     r"|我(?:选择|选)"
@@ -33,7 +34,11 @@ _A_NUMBER = re.compile(
     r"[-\d,]{1,12}+)){0,2}(?: is:?|:)\s{0,9}+"
     r"|\b(?:between|from) [-\d,]{1,12} (?:and|to) [-\d,]{1,12}:\s{0,9}+"
 )
-_DESCRIPTION = re.compile(rf"\b{_JUDGED}(?: is|'s)(?: (?:clearly|definitely|indeed|therefore))? ")
+_DESCRIPTION = re.compile(
+    rf"\b{_JUDGED}(?:'s| is| (?:appears|seems) to be| (?:has|expresses|conveys)(?= an? ))"
+    r"(?: (?:clearly|definitely|indeed|therefore))? "
+)
+_DESCRIPTION_GOES_ON = re.compile(r" (?:sentiment|tone|review|statement)(?=[.,;\n]|\Z)")
 _CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence),? ")
 _OWN_QUESTION = re.compile(r"[^.!?\n]{1,200}+\?[*]{0,2}\s++")
 _AGREEMENT = re.compile(r"(?:i would say |i'd say )?i(?: would|'d)? ")
@@ -43,8 +48,8 @@ _NEGATIVE = re.compile(
     r"\b(?:not|no|never|wrong|incorrect|false|worse|worst|least|other|opposite|student)\b|n't"
 )
 _CRITERION = re.compile(
-    r"(?m)^[-*# ]{0,6}+(?:(?P<known>coherence|consistency|fluency|relevance|helpfulness|accuracy"
-    r"|correctness|quality|faithfulness|clarity|engagingness|naturalness|groundedness)"
+    r"(?m)(?:^|[,;.|] )[-*# ]{0,6}+(?:(?P<known>coherence|consistency|fluency|relevance|accuracy"
+    r"|helpfulness|correctness|quality|faithfulness|clarity|engagingness|naturalness|groundedness)"
     r"|[a-z]{1,20}+)(?: score| rating)?(?: \([^()\n]{1,30}\))?[*]{0,2}:[*]{0,2} (?=[*]{0,2}\d)"
 )
 
@@ -54,18 +59,30 @@ _PREDICATE = re.compile(
     r"(?: (?:clearly|slightly|much|far|definitely|therefore"
     r"|significantly|the|my|(?P<also>also))){0,3}"
     r" (?:better|best|superior|preferable|preferred|winner|answer|pick|choice"
-    r"|(?P<true>correct|right))\b(?: (?:answer|choice|option|response|one|output)\b)?[*]{0,2})"
+    r"|(?P<true>correct|right))\b"
+    rf"(?: (?:answer|choice|option|one|{CONTESTANTS})\b)?[*]{{0,2}})"
 )
-_PREDICATE_ENDS = re.compile(r" (?:than|because|since|as(?! well)|overall|here|due to)\b")
+_PREDICATE_ENDS = re.compile(
+    r" (?:than|because|since|as(?! well)|overall|here|due to)\b"
+    r"|(?:(?<=superior)|(?<=preferable)) to\b"
+)
+# "For style, A is better" and "Style: A is better" judge only a part.
+_IN_PART = re.compile(
+    r"\A\W*+(?:for|regarding|when|as (?:for|to)|with (?:respect|regard)|on)\b"
+    r"(?! (?:th\w{2,3} reasons?|balance|the whole|reflection))"
+    r"|(?<!conclusion)(?<!overall)(?<!summary)(?<!verdict)(?<!answer)(?<![*])[*]{0,2}:[* ]{0,3}\Z"
+)
+_SUMS_UP = re.compile(r"\b(?:so|therefore|thus|hence|overall|conclusion|summary|based on)\b")
 _CONTESTANT = re.compile(rf"[*_]{{0,3}}(?:{CONTESTANTS})\b")
 
 _RESERVATION = re.compile(r"\b(?:but|however|(?:al)?though|if|unless|except|only|too|also)\b")
 _CONTRAST = re.compile(r"(?:[.!?]\s|\n)\s{0,9}+(?:but|however|yet|wait|actually)\b|, however,")
 _SECOND_THOUGHT = re.compile(
     r"\b(?:actually|wait|i mean|on second thought|on reflection|or rather|maybe|perhaps|correction"
-    r"|(?:but|it is|it's) really|as it is)\b[,.!:— ]{1,4}+(?:(?:no|yes)[,.!] (?=\w))?"
+    r"|sorry|(?:but|it is|it's) really|as it is)\b[,.!:— ]{1,4}+(?:(?:no|yes)[,.!] (?=\w))?"
     r"(?:it's |it is |make that )?"
 )
+_NEW_SENTENCE = re.compile(r"[.!]\s++")
 _LAST_SENTENCE = 400  # characters, at most
 _SENTENCE_ENDS = (".", "!", "?", "。", "reasoning>", "analysis>", "explanation>")
 
@@ -88,6 +105,11 @@ def statements(passage: Passage) -> Iterator[Claim]:
     for words in _SECOND_THOUGHT.finditer(passage.lower):
         if doubt := claim_at(passage, words.end(), Rank.DOUBT):
             yield doubt
+    if not passage.names.letters and passage.names.top is None:
+        for stop in _NEW_SENTENCE.finditer(passage.lower):  # "Yes, in part. No, on the whole."
+            doubt = claim_at(passage, stop.end(), Rank.DOUBT)
+            if doubt and passage.lower.startswith(",", doubt.end):
+                yield doubt
 
 
 def _chosen(passage: Passage) -> Iterator[Claim]:
@@ -117,9 +139,19 @@ def _preferred(passage: Passage) -> Iterator[Claim]:
             whole = bool(CLAUSE_END.match(lower, end) or _PREDICATE_ENDS.match(lower, end))
         if predicate["true"] and _CONTESTANT.match(lower, start):  # both may be
             whole = whole and passage.in_last_sentence(end)
-        rank = Rank.STATEMENT if whole and not predicate["also"] else Rank.DOUBT
+        whole = whole and not predicate["also"] and _judges_the_whole(passage, start)
+        rank = Rank.STATEMENT if whole else Rank.DOUBT
         if len(mention.options) == 1:
             yield Claim(rank, mention.options[0], mention.start, mention.end)
+
+
+def _judges_the_whole(passage: Passage, start: int) -> bool:
+    """False for a comparison on one criterion, or in the middle of an argument."""
+    before = passage.before(start)
+    if _IN_PART.search(before):
+        return False
+    at_an_end = passage.in_first_sentence(start) or passage.in_last_paragraph(start)
+    return at_an_end or bool(_SUMS_UP.search(before))
 
 
 def _subject(passage: Passage, verb: int) -> tuple[int, Mention] | None:
@@ -135,7 +167,8 @@ def _subject(passage: Passage, verb: int) -> tuple[int, Mention] | None:
 def _in_first_sentence(passage: Passage) -> Iterator[Claim]:
     """Such as "It is true", "I agree" and "The largest planet is Jupiter"."""
     lower = passage.lower
-    yield from _described(passage, 0)
+    lead = CLAUSE_START.match(lower)  # "I think it is true"
+    yield from _described(passage, lead.end() if lead else 0)
     if (words := _AGREEMENT.match(lower)) and not passage.names.letters:
         claim = claim_at(passage, words.end(), Rank.STATEMENT, _AGREEMENT_GOES_ON)
         # "I agree, strongly" has the words of another option.
@@ -157,7 +190,7 @@ def _in_first_sentence(passage: Passage) -> Iterator[Claim]:
 
 def _described(passage: Passage, position: int) -> Iterator[Claim]:
     if words := _DESCRIPTION.match(passage.lower, position):
-        claim = claim_at(passage, words.end(), Rank.STATEMENT)
+        claim = claim_at(passage, words.end(), Rank.STATEMENT, _DESCRIPTION_GOES_ON)
         # "The student's answer is correct" is a grade, but "The student's answer is B" a report.
         if claim and not (words["noun"] and (passage.names.letters or passage.names.top)):
             yield claim

@@ -11,7 +11,7 @@ from lmchoice.answers.reader.passage import Claim, Passage, Rank
 
 _KEYS = (
     "answer|verdict|score|rating|grade|label|choice|winner|decision|judge?ment|selection|pick"
-    "|prediction|classification|category|sentiment|preference|vote|guess"
+    "|prediction|classification|category|sentiment|preference|vote|guess|ans"
     "|réponse|respuesta|resposta|risposta|antwort|antwoord|ответ|оценка|puntuación|bewertung"
 )
 _UNSPACED_KEYS = "答案|答え|回答|正解|评分|得分|정답"
@@ -41,7 +41,10 @@ _KEY = re.compile(
     r"(?:[*_]{1,3}+(?=\s))?(?P<space>\s{0,40}+)"
 )
 _QUALIFIED = re.compile(rf"(?:\b(?:{_QUALIFIERS})[ _][*]{{0,2}}|正确|最终|我的){{1,4}}\Z")
-_IS_BETTER = re.compile(r" (?:is (?:\w{1,20} )?(?:better|best|correct)|wins|over|rather than)\b")
+_IS_BETTER = re.compile(
+    r" ?>(?!=)"
+    r"| (?:is (?:\w{1,20} )?(?:better|best|correct)|wins|over|rather than)\b"
+)
 _NO_ANSWER = re.compile(
     r"[ *\"'(\[]{0,9}+(?:(?:a |it's a )?(?:tie|draw)|none|neither|both|either|n/a|null|unknown"
     r"|unclear|undetermined|cannot|mixed)\b"
@@ -50,20 +53,23 @@ _NO_ANSWER = re.compile(
 _MARKUP = re.compile(
     r"\[\[(?P<brackets>[^\[\]\n]{1,200}+)\]\]"
     rf"|<(?P<tag>(?:final[_ -]?|overall_)?(?:{_KEYS}|result))>"
-    r"(?P<tagged>[^<]{{1,2000}}+)</(?P=tag)>"
+    rf"(?P<tagged>[^<]{{1,2000}}+)</(?P=tag)>"
     r"|<\|begin_of_box\|>(?P<box>[^<]{1,200}+)<\|end_of_box\|>"
     r"|\[result\]:?\s{0,9}+"
     r"|(?P<boxed>\\boxed ?\{)"
 )
-_RANKING = re.compile(r" ?>")  # [[A>>B]]
 
-_JSON_KEY = re.compile(rf"(?:(?:{_QUALIFIERS})[_ -]?){{0,2}}(?:{_KEYS}|result|option)|overall")
+_JSON_KEY = re.compile(
+    rf"(?:(?:{_QUALIFIERS})[_ -]?){{0,2}}(?:{_KEYS}|result|option)"
+    r"|overall|chosen|better|best|preferred"
+)
 _JSON_SCALE = re.compile(r"max(?:imum)?(?:[_ ]?(?:score|rating))?|out[_ ]?of|scale")
 _JSON_ASIDE = re.compile(
     r"reason|expla|rationale|justif|thought|think|analys|comment|feedback|note|confiden|critique"
 )
 _JSON_NOT_AN_ANSWER = re.compile(
-    r"error|code|status|step|index|count|wrong|loser|worst|(?:\b|_)id\b"
+    r"error|code|status|step|index|count|wrong|incorrect|los[et]|wors[et]|reject|least"
+    r"|(?:\b|_)id\b"
 )
 
 
@@ -90,9 +96,9 @@ def marked_verdicts(passage: Passage) -> Iterator[Claim]:
 def _is_offered(passage: Passage, markup: re.Match[str]) -> bool:
     """False for markup that is denied, or repeated from the instructions."""
     before = passage.before(markup.start())
-    if re.match(r"[\"”']? (?:if|for|means|when)\b", passage.after(markup.end())):
+    if re.match(r"[\"”']? (?:if|for|means|when|or)\b", passage.after(markup.end())):
         return False
-    if re.search(r"(?:\bnot|n't \w{1,12}|than|instead of) [$\"*]{0,3}\Z", before[-24:]):
+    if re.search(r"(?:\bnot|\bor|n't \w{1,12}|than|instead of) [$\"*]{0,3}\Z", before[-24:]):
         return False
     return passage.is_asserted(markup.start() - before.endswith('"'))
 
@@ -101,7 +107,7 @@ def value_claim(passage: Passage, value: str, start: int, end: int, rank: Rank) 
     """The answer that `value` begins with. It is written from `start` to `end` in `passage`."""
     inner = Passage(passage.names, value)
     position = len(value) - len(value.lstrip())
-    claim = claim_at(inner, position, rank, _RANKING) or claim_at(inner, position, rank, _IS_BETTER)
+    claim = claim_at(inner, position, rank, _IS_BETTER)
     if claim is None:
         return Claim(rank, None, start, end) if _NO_ANSWER.match(inner.lower) else None
     if len(value) != end - start:  # it was written with escapes
@@ -113,13 +119,15 @@ def json_verdicts(passage: Passage, scanned: JsonObject) -> Iterator[Claim]:
     """The outermost keys that name a verdict; else the one key that is not a remark."""
     fields = [field for field in scanned.fields if scanned.closed or len(field.path) == 1]
     keyed = [field for field in fields if _JSON_KEY.fullmatch(field.path[-1].lower())]
-    rank = Rank.MARKUP
+    # In the middle of a sentence it is only spoken of: "The code prints {"result": 3}, as asked."
+    in_prose = passage.before(scanned.start).strip() and passage.after(scanned.end).strip("`. ")
+    rank = Rank.DOUBT if in_prose else Rank.MARKUP
     if keyed:
         depth = min(len(field.path) for field in keyed)
         keyed = [field for field in keyed if len(field.path) == depth]
         keyed = [field for field in keyed if _FINAL.match(field.path[-1].lower())] or keyed
     elif scanned.closed:
-        rank = Rank.STATEMENT
+        rank = min(rank, Rank.STATEMENT)
         keyed = [field for field in fields if not _JSON_ASIDE.search(field.path[0].lower())]
         if len(keyed) != 1 or _JSON_NOT_AN_ANSWER.search(" ".join(keyed[0].path).lower()):
             return
@@ -141,7 +149,7 @@ def worded_verdicts(passage: Passage) -> Iterator[Claim]:
     for key in _KEY.finditer(passage.lower):
         if (rank := _rank_of(passage, key)) is None:
             continue
-        claim = claim_at(passage, key.end(), rank) or claim_at(passage, key.end(), rank, _IS_BETTER)
+        claim = claim_at(passage, key.end(), rank, _IS_BETTER)
         if claim is None:
             if rank > Rank.SENTENCE and _gives_no_answer(passage, key.end()):
                 yield Claim(rank, None, key.end(), key.end())
@@ -174,6 +182,9 @@ def _rank_of(passage: Passage, key: re.Match[str]) -> Rank | None:
             return None
     if _FINAL.search(words + key[0]):
         return Rank.FINAL
+    is_scale = passage.names.top is not None and not passage.names.labelled
+    if is_scale and key["key"] == "answer" and "correct" in words:
+        return Rank.STATEMENT  # a judge says this of the problem, beside its own score
     return Rank.SENTENCE if key["colon"] is None else Rank.HEADING
 
 
