@@ -122,7 +122,7 @@ def _is_on_another_scale(passage: Passage, mention: Mention) -> bool:
     scales = list(SCALE_BEFORE.finditer(passage.before(mention.start)))
     if not scales and "scale" in (earlier := passage.preceding(mention.start)):
         scales = [scale for scale in SCALE_BEFORE.finditer(earlier) if "scale" in scale[0]]
-    return bool(scales) and passage.names.top not in map(top_of, scales)
+    return bool(scales) and all(top_of(scale) != passage.names.top for scale in scales)
 
 
 def _with_meaning(passage: Passage, label: Mention) -> tuple[Ending, int] | None:

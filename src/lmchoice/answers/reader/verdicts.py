@@ -12,7 +12,8 @@ from lmchoice.answers.reader.passage import Claim, Passage, Rank
 _KEYS = (
     "answer|verdict|score|rating|grade|label|choice|winner|decision|judge?ment|selection|pick"
     "|prediction|classification|category|sentiment|preference|vote|guess|ans"
-    "|réponse|respuesta|resposta|risposta|antwort|antwoord|ответ|оценка|puntuación|bewertung"
+    "|réponse|respuesta|(?:a )?resposta|risposta|antwort|antwoord"
+    "|ответ|оценка|puntuación|bewertung"
 )
 _UNSPACED_KEYS = "答案|答え|回答|正解|评分|得分|정답"
 _HEADINGS = "result|conclusion|preferred|assessment|evaluation|class|overall|total|final"
@@ -20,7 +21,7 @@ _FINAL = re.compile("final|overall|total|最终")
 _QUALIFIERS = (
     "the|my|our|final|overall|total|correct|right|best|better|preferred|chosen|selected|short"
     "|most (?:likely|appropriate|accurate|suitable)|closest|predicted|winning"
-    "|a|good|la|ma|mi|bonne|die|meine|richtige|korrekte|правильный|мой"
+    "|a good|a better|la|ma|mi|bonne|die|meine|richtige|korrekte|правильный|мой"
 )
 # "The correct option" and "my response" announce an answer; "Option:" and "the response" do not.
 _CHOSEN = rf"(?:option|letter|statement|one|lottery|alternative|{CONTESTANTS})"
