@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from lmchoice.answers.contract import Rendered, Source
+from lmchoice.answers.contract import Rendered, Session, Source
+from lmchoice.answers.endings import Endings
 from lmchoice.answers.replies import Reply
 
 LETTERS = "ABCDEFGH"
@@ -16,12 +17,17 @@ END, SPACE, OTHER = 8, 9, 10
 
 class Letters:
     end_tokens = frozenset({END})
+    endings = Endings([*(letter.encode() for letter in LETTERS), None, b" ", b"x"], end_tokens)
 
     def tokens_beginning(self, texts):
         return frozenset()
 
     def spell(self, texts):
         return [tuple(SPACE if c == " " else LETTERS.index(c) for c in text) for text in texts]
+
+    def spell_some(self, texts):
+        writable = [text for text in texts if set(text) <= {*LETTERS, " "}]
+        return dict(zip(writable, self.spell(writable), strict=True))
 
     def decode(self, tokens):
         return "".join(f"{LETTERS}$ x"[token] for token in tokens)
@@ -78,6 +84,9 @@ class Liker:
             for node in nodes
         ]
         yield nodes, torch.tensor(np.array(rows), dtype=torch.float32)
+
+    def remembering(self):
+        return Session(self.logits)
 
     def replies(self, requests):
         yield list(enumerate(map(self.reply, requests)))

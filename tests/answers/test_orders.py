@@ -69,8 +69,9 @@ def test_the_joint_is_the_mean_over_orders_by_option(tiny_folder, tiny_model, la
         prompt = oracle.prompt(TEXT.replace("{options}", "\n".join(lines)))
         joint = dict(zip(order, oracle.joint(prompt, names or order, Decoding()), strict=True))
         expected.append([joint[option] for option in options])
-    one = lmchoice.pick(tiny_model, TEXT, options, labels=labels)
-    every = lmchoice.pick(tiny_model, TEXT, options, labels=labels, orders="all")
+    asked = {"labels": labels, "stop": ["end", "newline"]}
+    one = lmchoice.pick(tiny_model, TEXT, options, **asked)
+    every = lmchoice.pick(tiny_model, TEXT, options, **asked, orders="all")
     assert one.options == every.options == tuple(options)
     np.testing.assert_allclose(one.joint, expected[0], rtol=1e-3)
     np.testing.assert_allclose(every.joint, np.mean(expected, axis=0), rtol=1e-3)

@@ -179,3 +179,15 @@ def test_a_folder_of_format_1_keeps_its_event_until_told_otherwise(survey, tmp_p
         done, _ = survey(**asked | changes)
         assert done.summary["event"] == "natural event"
         assert not any("stop: null" in text for text in done.summary["cautions"])
+
+
+def test_an_alias_counts_for_its_option(survey):
+    rows = [{"says": "Aye/Nay/Yes/aye."}]
+    _, tables = survey(Talker(), rows=rows, aliases={"Yes": "Aye"}, **SAID | {"samples": 4})
+    assert tables["distributions"]["count"].tolist() == [3, 0]
+
+
+def test_an_exact_row_shows_what_was_said_instead(survey):
+    done, tables = survey(rows=[{"likes": BARELY}], options=["x", "y"])
+    assert tables["rows"].instead[0] == "95.0% 'x'"
+    assert "it wrote instead: 95.0% 'x'" in done.summary["cautions"][0]
