@@ -1,0 +1,47 @@
+"""A model with a real vocabulary, whose next token follows a rule that a test gives."""
+
+from collections import Counter
+
+import numpy as np
+import torch
+
+from lmchoice.answers.contract import Rendered, Session, Source
+
+
+class Scripted:
+    """`weights(tokens)` gives the weight of each token after a reply so far."""
+
+    meter, parameters, context = None, 1, 10**6
+    source = Source("scripted", "planted", "0", "float32", "cpu")
+
+    def __init__(self, vocabulary, weights):
+        self.vocabulary, self.weights, self.read = vocabulary, weights, 0
+
+    @classmethod
+    def saying(cls, vocabulary, replies):
+        """One that gives each of `replies` with the probability that it maps to."""
+        following, end = {}, min(vocabulary.end_tokens)
+        for tokens, p in zip(vocabulary.spell(list(replies)), replies.values(), strict=True):
+            for length, token in enumerate((*tokens, end)):
+                following.setdefault(tokens[:length], Counter())[token] += p
+
+        def weights(tokens):
+            row, known = np.zeros(vocabulary.size), following.get(tokens, {end: 1})
+            row[list(known)] = list(known.values())
+            return row
+
+        return cls(vocabulary, weights)
+
+    def exact_for(self, decoding):
+        return True
+
+    def render(self, prompt):
+        return Rendered(prompt.text + prompt.prefill, (0,), prompt.raw)
+
+    def logits(self, tree, needed):
+        for node in filter(tree.wanted.__getitem__, range(len(tree))):
+            self.read += 1
+            yield [node], torch.tensor(self.weights(tree.sequence(node)[1:])).log()[None].float()
+
+    def remembering(self):
+        return Session(self.logits)
