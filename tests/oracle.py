@@ -1,4 +1,4 @@
-"""The definition, done the slow way, with nothing from lmchoice but a setting's numbers.
+"""The strict event, done the slow way, with nothing from lmchoice but a setting's numbers.
 
 One uncached pass for each spelling, on a separately loaded model, through transformers' warpers.
 """
@@ -18,6 +18,7 @@ from transformers import (
     TopPLogitsWarper,
 )
 
+LINE = ("end", "newline")  # the paper's stop rules
 ORDERS = {
     "transformers": ("temperature", "top_k", "top_p", "min_p"),
     "vllm": ("temperature", "min_p", "top_k", "top_p"),
@@ -87,7 +88,7 @@ class Oracle:
         output = self.network(torch.tensor([prompt + spelling]), use_cache=False)
         return output.logits[0, len(prompt) - 1 :].clone()
 
-    def joint(self, prompt, options, decoding, stop=("end", "newline")):
+    def joint(self, prompt, options, decoding, stop=LINE):
         stops = self.stop_ids(stop)
         joint = np.zeros(len(options))
         for index, option in enumerate(options):
@@ -99,7 +100,7 @@ class Oracle:
         return joint
 
 
-def assert_agrees(distributions, oracle, prompt, stop=("end", "newline")):
+def assert_agrees(distributions, oracle, prompt, stop=LINE):
     assert any(d.valid_mass > 0 for d in distributions)
     for d in distributions:
         expected = oracle.joint(prompt, d.options, d.decoding, stop)

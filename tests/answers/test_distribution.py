@@ -1,5 +1,6 @@
 import json
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -61,4 +62,6 @@ def test_the_notebook_display_keeps_text_as_text():
     assert "<script>" not in html
     assert "<b>m" not in html
     assert "&lt;script&gt;alert(1)" in html
-    assert "75.0%" in html
+    assert "75.0% of valid" in html
+    assert re.findall(r"width: ([\d.]+)%", html) == ["50.00", "16.67", "100.00"]
+    assert "other replies" in html

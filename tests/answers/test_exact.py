@@ -7,7 +7,7 @@ import tiny
 from conftest import SMOL
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from oracle import Oracle, assert_agrees, warp
+from oracle import LINE, Oracle, assert_agrees, warp
 
 import lmchoice
 from lmchoice import STANDARD_SWEEP, Decoding, InputError
@@ -36,7 +36,12 @@ def smol_oracle():
 def test_smollm2_agrees_with_the_oracle_under_every_setting(smol, smol_oracle):
     text, options = "Name a whole number from -2 to 20.", [-2, 1, 2, 7, 10, 17, 20]
     found = lmchoice.sweep(
-        smol, text, options, prefill="Answer:", decodings=[*STANDARD_SWEEP, *OTHER_STACKS]
+        smol,
+        text,
+        options,
+        prefill="Answer:",
+        stop=LINE,
+        decodings=[*STANDARD_SWEEP, *OTHER_STACKS],
     )
     assert_agrees(found, smol_oracle, smol_oracle.prompt(text, prefill="Answer:"))
 
@@ -49,7 +54,9 @@ def test_smollm2_agrees_on_words_with_a_system_message_and_a_text_stop(smol, smo
 
 def test_gpt2_agrees_with_the_oracle():
     name, text = "openai-community/gpt2", "Dice rolls:\nFirst: 4\nSecond: 2\nThird:"
-    found = lmchoice.sweep(name, text, [1, 3, 6, 12, 1234567, "six", "one hundred"], raw=True)
+    found = lmchoice.sweep(
+        name, text, [1, 3, 6, 12, 1234567, "six", "one hundred"], raw=True, stop=LINE
+    )
     oracle = Oracle(name, ["<|endoftext|>"])
     assert_agrees(found, oracle, oracle.prompt(text, raw=True))
 
@@ -57,7 +64,9 @@ def test_gpt2_agrees_with_the_oracle():
 @given(words, st.randoms(use_true_random=False))
 def test_option_order_changes_nothing(tiny_model, options, random):
     shuffled = random.sample(options, len(options))
-    first, second = (lmchoice.pick(tiny_model, "Pick", each) for each in (options, shuffled))
+    first, second = (
+        lmchoice.pick(tiny_model, "Pick", each, stop=LINE) for each in (options, shuffled)
+    )
     assert dict(zip(options, first.joint, strict=True)) == dict(
         zip(shuffled, second.joint, strict=True)
     )
@@ -69,7 +78,7 @@ def test_chunk_size_changes_nothing(tiny_model, options, tokens, rows):
     chunked = copy(tiny_model)
     chunked.budget = replace(tiny_model.budget, tokens=tokens, rows=rows)
     first, second = (
-        lmchoice.pick(each, "Pick a number", options) for each in (tiny_model, chunked)
+        lmchoice.pick(each, "Pick a number", options, stop=LINE) for each in (tiny_model, chunked)
     )
     np.testing.assert_allclose(first.joint, second.joint, rtol=1e-4)
 
@@ -85,10 +94,16 @@ def obedient(tmp_path_factory):
     return lmchoice.load(tiny.save(tmp_path_factory.mktemp("phi"), "phi", edit=edit))
 
 
-@given(st.integers(0, 10**6), st.sets(st.text("17", min_size=1, max_size=5), max_size=60))
-def test_total_mass_never_exceeds_one(obedient, seed, more):
+@given(
+    st.integers(0, 10**6),
+    st.sets(st.text("17", min_size=1, max_size=5), max_size=60),
+    st.sampled_from([LINE, None]),
+)
+def test_total_mass_never_exceeds_one(obedient, seed, more, stop):
     options = sorted({"1", "7", "11", "17", "71", "77"} | more)
-    for d in lmchoice.sweep(obedient, f"Pick {seed}", options, decodings=STANDARD_SWEEP[::3]):
+    for d in lmchoice.sweep(
+        obedient, f"Pick {seed}", options, stop=stop, decodings=STANDARD_SWEEP[::3]
+    ):
         assert d.joint.min() >= 0
         assert d.joint.sum() <= 1 + 1e-15
         assert d.valid_mass + sum(each.probability for each in d.detours) <= 1 + 1e-6
@@ -96,7 +111,7 @@ def test_total_mass_never_exceeds_one(obedient, seed, more):
 
 def test_a_confident_real_model_has_mass_up_to_one_and_no_more(smol):
     text = "1\n2\n3\n4\n5\n6\n"
-    masses = [d.valid_mass for d in lmchoice.sweep(smol, text, range(100), raw=True)]
+    masses = [d.valid_mass for d in lmchoice.sweep(smol, text, range(100), raw=True, stop=LINE)]
     assert max(masses) == masses[-1] == 1
 
 
@@ -104,10 +119,10 @@ def test_a_confident_real_model_has_mass_up_to_one_and_no_more(smol):
 def test_questions_scored_together_equal_those_scored_alone(tiny_model, first, second):
     assume(not find_overlap(second, ["."]))
     questions = [
-        Question(Prompt("Pick a cat"), tuple(first)),
+        Question(Prompt("Pick a cat"), tuple(first), LINE),
         Question(Prompt("Pick a cat", prefill="cat"), tuple(second), (".",)),
-        Question(Prompt("Pick a cat"), tuple(second)),
-        Question(Prompt("the river", raw=True), tuple(first)),
+        Question(Prompt("Pick a cat"), tuple(second), LINE),
+        Question(Prompt("the river", raw=True), tuple(first), LINE),
     ]
     plans = [plan(tiny_model, each) for each in questions]
     for each, [together] in zip(plans, score(tiny_model, plans, [Decoding()]), strict=True):
@@ -117,7 +132,7 @@ def test_questions_scored_together_equal_those_scored_alone(tiny_model, first, s
 
 def test_detours_have_the_oracles_probabilities(smol, smol_oracle):
     text = "Pick a number from 1 to 3."
-    d = lmchoice.pick(smol, text, [1, 2, 3])
+    d = lmchoice.pick(smol, text, [1, 2, 3], stop=LINE)
     prompt = smol_oracle.prompt(text)
     opening = next(each for each in d.detours if not each.after_answer)
     first = warp(smol_oracle.logits(prompt, ()), Decoding())[0]
@@ -158,6 +173,6 @@ def test_a_question_that_cannot_be_scored_is_refused(tiny_model, options, stop, 
 def test_the_context_can_be_filled_but_not_passed(tiny_model):
     longest = max(map(len, tiny_model.vocabulary.spell(["~", " ~"])))
     fits = "~" * (tiny_model.context - 1 - longest)  # a token each, after the BOS
-    assert lmchoice.pick(tiny_model, fits, ["~"], raw=True).valid_mass > 0
+    assert lmchoice.pick(tiny_model, fits, ["~"], raw=True, stop=LINE).valid_mass > 0
     with pytest.raises(InputError, match=r"longest answer.* 257 tokens, past .* 256"):
-        lmchoice.pick(tiny_model, fits + "~", ["~"], raw=True)
+        lmchoice.pick(tiny_model, fits + "~", ["~"], raw=True, stop=LINE)

@@ -59,7 +59,7 @@ def vocabulary():
 
 
 def wild_weights(seed):
-    """Heavy tails, so that branches lie on both sides of the tolerance. A space comes only first."""
+    """Heavy tails, so that branches lie on both sides of the tolerance. A space is only first."""
 
     @cache
     def weights(tokens):
@@ -116,7 +116,9 @@ def test_what_is_skipped_moves_no_option_by_a_ten_thousandth(vocabulary, seed, m
 
 
 @settings(max_examples=12)
-@given(st.sets(st.sampled_from(OPTIONS), min_size=1, max_size=4), st.sampled_from([1, 5, 30, 10**4]))
+@given(
+    st.sets(st.sampled_from(OPTIONS), min_size=1, max_size=4), st.sampled_from([1, 5, 30, 10**4])
+)
 def test_a_search_bounds_the_same_event_wherever_it_stops(vocabulary, options, max_nodes):
     options, model = tuple(sorted(options)), Scripted(vocabulary, wild_weights(0))
     limits = {"tolerance": 1e-12, "max_nodes": max_nodes}
@@ -209,4 +211,6 @@ def test_the_usual_architectures_attend_in_blocks(smol, tmp_path):
     assert smol.attends_in_blocks == suits
     assert not lmchoice.load(tiny.save(tmp_path / "capped", "gemma2")).attends_in_blocks
     for kind in "qwen3", "olmo2", "gpt2":
-        assert lmchoice.load(tiny.save(tmp_path / kind, kind), device="cpu").attends_in_blocks == suits
+        assert (
+            lmchoice.load(tiny.save(tmp_path / kind, kind), device="cpu").attends_in_blocks == suits
+        )

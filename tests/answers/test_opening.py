@@ -16,7 +16,10 @@ CASES = [
     (YES_NO, {"No, it is a star": "no", "YES": "yes", " Yes!": "yes", "no\nWhy": "no"}),
     (YES_NO, {'"Yes."': "yes", "**No**": "no", "“Yes”": "yes", "'no'": "no", "[[Yes]]": "yes"}),
     (YES_NO, {"No (a star)": "no", "Yes - it is": "yes", "No—a star": "no", "Yes \n": "yes"}),
-    (YES_NO, dict.fromkeys(["No one knows", "Nobody", "No-one", "Yes/No", "Yes or no", "I say no"])),
+    (
+        YES_NO,
+        dict.fromkeys(["No one knows", "Nobody", "No-one", "Yes/No", "Yes or no", "I say no"]),
+    ),
     (LETTERS, {"**B.** Jupiter": "B", "(C)": "C", "D) Mars": "D", "**(A)**": "A", "b": "B"}),
     (LETTERS, dict.fromkeys(["A planet", "A's orbit", "(a) First, we", "B-52", "E."])),
     (TEN, {"7.": "7", "7. It is lucky": "7", "10, I think": "10", "4: Agree": "4", "[[9]]": "9"}),
@@ -83,7 +86,9 @@ def test_a_numbered_line_is_an_answer_under_labels_or_after_a_prefill(smol):
 @pytest.mark.parametrize("tolerance", [None, 1e-9])
 @pytest.mark.parametrize(("stop", "yes"), [(None, 0.7), ("end", 0.3)])
 def test_an_alias_counts_for_its_option(smol, stop, yes, tolerance):
-    model = Scripted.saying(smol.vocabulary, {"Yeah, sure": 0.4, "yeah": 0.2, "yes": 0.1, "no": 0.3})
+    model = Scripted.saying(
+        smol.vocabulary, {"Yeah, sure": 0.4, "yeah": 0.2, "yes": 0.1, "no": 0.3}
+    )
     d = lmchoice.pick(model, "Q:", YES_NO, aliases={"yes": "yeah"}, stop=stop, tolerance=tolerance)
     assert d.joint == pytest.approx([yes, 0.3])
 

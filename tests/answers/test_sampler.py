@@ -60,6 +60,17 @@ def test_settings_taken_together_are_as_each_alone(listed, seed):
     torch.testing.assert_close(together.mass(rows, tokens), found.sum(1))
 
 
+@given(st.integers(0, 999), st.sampled_from([0.05, 0.95]))
+def test_the_mass_in_and_outside_a_large_set_is_the_sum_over_its_tokens(seed, share):
+    random = torch.Generator().manual_seed(seed)
+    values = (torch.randn(3, 6000, generator=random) * 4).round(decimals=seed % 3)  # with ties
+    logits, rows, every = Logits(values, STANDARD_SWEEP), torch.arange(3), torch.arange(6000)
+    inside = torch.rand(6000, generator=random) < share
+    p = logits.probabilities(rows[:, None], every)
+    for found, expected in (logits.mass, p[:, inside]), (logits.mass_outside, p[:, ~inside]):
+        torch.testing.assert_close(found(rows, every[inside]), expected.sum(1), rtol=2e-5, atol=0)
+
+
 def test_the_stack_decides_whether_top_p_sees_the_temperature():
     p = [0.5, 0.3, 0.15, 0.05]
     assert by_hand(p, temperature=0.5, top_p=0.9) == pytest.approx([25 / 34, 9 / 34, 0, 0])

@@ -10,7 +10,7 @@ import tiny
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import warp
+from oracle import LINE, warp
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, TokenizersBackend
 
@@ -158,9 +158,9 @@ def test_remembered_keys_give_what_plain_passes_do(tmp_path, kind, slots):
     model = lmchoice.load(tiny.save(tmp_path, kind))
     model.budget = Budget(tokens=9, rows=5, cache_bytes=slots * 256)
     asked = "Pick.", ["cat", "catfish", "Answer now", "猫"]
-    found = lmchoice.pick(model, *asked, tolerance=1e-12, raw=True, temperature=5)
+    found = lmchoice.pick(model, *asked, tolerance=1e-12, raw=True, temperature=5, stop=LINE)
     model.tree_logits = plain_pass
-    plain = lmchoice.pick(model, *asked, tolerance=1e-12, raw=True, temperature=5)
+    plain = lmchoice.pick(model, *asked, tolerance=1e-12, raw=True, temperature=5, stop=LINE)
     assert found.search.nodes > 20
     np.testing.assert_allclose(found.joint, plain.joint, rtol=1e-3, atol=1e-12)
 
@@ -170,7 +170,7 @@ def test_byte_fallback_tokens_write_their_bytes(tmp_path):
     model = lmchoice.load(folder)
     for text in "猫 é", " the cat":
         [tokens] = model.vocabulary.spell([text])
-        assert b"".join(model.pieces[token] for token in tokens) == text.encode()
+        assert b"".join(model.vocabulary.endings.pieces[token] for token in tokens) == text.encode()
 
 
 def test_a_real_model_gains_only_a_little_over_two_spellings(smol):
@@ -179,7 +179,9 @@ def test_a_real_model_gains_only_a_little_over_two_spellings(smol):
         "Q: Name a colour.\nA: Red\nQ: Name a colour.\nA:",
         ["Blue", "Red", "Green", "Purple"],
     )
-    exact, bounded = (lmchoice.pick(*asked, raw=True, tolerance=each) for each in (None, 1e-5))
+    exact, bounded = (
+        lmchoice.pick(*asked, raw=True, tolerance=each, stop=LINE) for each in (None, 1e-5)
+    )
     assert bounded.search.reached
     assert (exact.joint <= bounded.ceiling * 1.001).all()
     assert exact.valid_mass < bounded.valid_mass < exact.valid_mass * 1.5
@@ -201,7 +203,7 @@ def test_a_million_integers_take_no_more_nodes_than_allowed(tiny_model):
     ("options", "changes", "cause"),
     [
         (["a", "a ."], {"stop": "."}, "'a' and 'a .' overlap"),
-        (["a "], {}, "without them"),
+        (["a "], {"stop": LINE}, "without them"),
         (["a"], {"tolerance": 1}, "tolerance must be"),
         (["a"], {"samples": 5}, "takes no samples"),
         (["a"], {"max_nodes": 0}, "most nodes"),

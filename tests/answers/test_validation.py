@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from oracle import LINE
 from transformers import AutoModelForCausalLM
 
 import lmchoice
@@ -13,7 +14,7 @@ from lmchoice.answers.plan import plan
 from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.validation import agreement, count_answers
 
-QUESTION = Question(Prompt("Pick 1 2 3"), tuple(map(str, range(1, 21))))
+QUESTION = Question(Prompt("Pick 1 2 3"), tuple(map(str, range(1, 21))), LINE)
 
 
 def test_the_test_rejects_at_its_stated_rate():
@@ -76,6 +77,16 @@ def test_a_shared_prompt_cache_generates_what_a_lone_reply_does(tmp_path, kind):
         model.generate(tokens, Decoding(0), 6, count=3)
         == model.generate(tokens, Decoding(0), 6) * 3
     )
+
+
+@pytest.mark.parametrize("kind", ["llama", "lfm2"])
+def test_long_replies_written_in_stages_are_those_written_at_once(tmp_path, kind, monkeypatch):
+    model = lmchoice.load(tiny.save(tmp_path, kind))
+    asked = model.render(QUESTION.prompt).tokens, Decoding(3), 100
+    staged = model.generate(*asked, count=12, seed=4)
+    monkeypatch.setattr("lmchoice.backends.huggingface.generation._STAGES", [100])
+    assert model.generate(*asked, count=12, seed=4) == staged
+    assert min(map(len, staged)) < 64 < max(map(len, staged))
 
 
 def test_sampling_is_seeded_and_leaves_torchs_generator_alone(tiny_model):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from oracle import Oracle, assert_agrees
+from oracle import LINE, Oracle, assert_agrees
 
 import lmchoice
 from lmchoice import Decoding, ModelError
@@ -28,9 +28,11 @@ def check(folder, expected_pass, oracle=None, **loading):
     prompt = oracle.prompt(TEXT)
     assert len(prompt) >= 5 * tiny.WINDOW
     assert model.tree_logits is expected_pass
-    assert_agrees(lmchoice.sweep(model, TEXT, OPTIONS, decodings=SETTINGS), oracle, prompt)
+    assert_agrees(
+        lmchoice.sweep(model, TEXT, OPTIONS, decodings=SETTINGS, stop=LINE), oracle, prompt
+    )
     model.budget = passes.Budget(tokens=7, rows=3, cache_bytes=2**20)
-    assert_agrees([lmchoice.pick(model, TEXT, OPTIONS[::-1])], oracle, prompt)
+    assert_agrees([lmchoice.pick(model, TEXT, OPTIONS[::-1], stop=LINE)], oracle, prompt)
     return model
 
 
@@ -66,8 +68,8 @@ def test_mistral_with_a_sentencepiece_tokenizer(tmp_path):
     ],
 )
 def test_these_tiny_models_would_show_a_skipped_window_or_cap(tmp_path, kind, without):
-    real = lmchoice.pick(tiny.save(tmp_path / "a", kind), TEXT, OPTIONS)
-    skipped = lmchoice.pick(tiny.save(tmp_path / "b", kind, **without), TEXT, OPTIONS)
+    real = lmchoice.pick(tiny.save(tmp_path / "a", kind), TEXT, OPTIONS, stop=LINE)
+    skipped = lmchoice.pick(tiny.save(tmp_path / "b", kind, **without), TEXT, OPTIONS, stop=LINE)
     assert not np.allclose(real.joint, skipped.joint, rtol=0.05, atol=0)
 
 
@@ -93,7 +95,7 @@ def test_prompts_of_different_lengths_batched_equal_each_alone(tmp_path, run):
         Prompt(TEXT, prefill="Answer:"),
         Prompt("no", raw=True),
     ]
-    plans = [plan(model, Question(each, ("1", "17", "Answer"))) for each in prompts]
+    plans = [plan(model, Question(each, ("1", "17", "Answer"), LINE)) for each in prompts]
     for each, found in zip(prompts, score(model, plans, SETTINGS), strict=True):
         assert_agrees(found, oracle, oracle.prompt(each.text, each.raw, prefill=each.prefill))
 
@@ -156,18 +158,19 @@ def test_a_model_that_reads_ahead_is_refused(tmp_path):
 def test_bfloat16_keeps_the_tree_pass_and_stays_close(tmp_path, kind):
     folder = tiny.save(tmp_path, kind)
     model = lmchoice.load(folder, precision="bfloat16")
-    rough, fine = (lmchoice.pick(each, TEXT, range(10)) for each in (model, folder))
+    rough, fine = (lmchoice.pick(each, TEXT, range(10), stop=LINE) for each in (model, folder))
     assert model.tree_logits is tree_pass.tree_pass
     assert (rough.source.precision, fine.source.precision) == ("bfloat16", "float32")
     assert 0 < np.abs(rough.probabilities - fine.probabilities).sum() / 2 < 0.05
 
 
-def test_no_block_of_logits_passes_the_budget(tiny_folder):
+@pytest.mark.parametrize("stop", [LINE, None])
+def test_no_block_of_logits_passes_the_budget(tiny_folder, stop):
     model = lmchoice.load(tiny_folder)
     model.budget = replace(model.budget, rows=5)
-    sizes = []
+    sizes, _ = [], model.attends_in_blocks  # whose trial has a budget of its own
     model.network.lm_head.register_forward_hook(lambda _, __, out: sizes.append(out.shape[1]))
-    lmchoice.pick(model, "Pick", range(200))
+    lmchoice.pick(model, "Pick", range(200), stop=stop)
     assert max(sizes) == 5
 
 

@@ -55,7 +55,11 @@ def test_the_chart_shows_bars_and_the_headline(cli, smol):
     done = cli("pick", SMOL, text, "--range", 1, 40, "--prefill", "Answer:")
     d = lmchoice.pick(smol, text, range(1, 41), prefill="Answer:")
     assert f"TV {d.tv:.3f}" in done.out
-    assert f"{d.mode} {d.probabilities.max():6.1%} █" in done.out
+    assert f"{d.mode} {d.joint.max():6.1%} {d.probabilities.max():8.1%} █" in done.out
+    lines = done.out.splitlines()
+    longest, other = max(line.count("█") for line in lines), max(line.count("░") for line in lines)
+    assert f"other replies {1 - d.valid_mass:6.1%}" in done.out
+    assert longest / other == pytest.approx(d.joint.max() / (1 - d.valid_mass), rel=0.1)
     assert "uniform is 2.5%; 10 less probable options" in done.out
 
 
@@ -78,10 +82,41 @@ def test_following_the_advice_raises_valid_mass(cli, text, flags, advised):
     assert after > max(2 * before, 0.3)
 
 
+def test_with_no_verdict_it_shows_what_the_model_says_instead(cli):
+    done = cli(
+        "pick", SMOL, "What is the capital of France?", "--option", "Paris", "--option", "Rome"
+    )
+    assert "no verdict" in done.out
+    assert "'The', most likely going on ' capital of France is Paris" in done.out
+    assert "█" not in done.out
+    assert "mode" not in done.out
+
+
+def test_aliases_come_from_flags_and_from_an_options_table(cli, smol, tmp_path):
+    (tmp_path / "o.csv").write_text("Option;Aliases\ny=1;Yes | Sure\nn;\n")
+    flags = "--options-file", tmp_path / "o.csv", "--alias", "n=No", "--alias", "y=1=OK", "--json"
+    [found] = json.loads(cli("pick", SMOL, "Is ice cold?", *flags).out)["results"]
+    apart = lmchoice.pick(smol, "Is ice cold?", ["y=1", "Yes", "Sure", "OK", "n", "No"]).joint
+    assert found["joint"] == pytest.approx([apart[:4].sum(), apart[4:].sum()], rel=1e-3)
+
+
+def test_the_options_file_is_not_overwritten_by_the_results(cli, tiny_folder, tmp_path):
+    (file := tmp_path / "o.csv").write_text("option\na\nb\n")
+    done = cli("pick", tiny_folder, "Pick", "--options-file", file, "--csv", file)
+    assert (done.status, file.read_text()) == (2, "option\na\nb\n")
+
+
+def test_options_in_double_braces_are_that_very_text(tiny_model):
+    plain = lmchoice.pick(tiny_model, "Judge {{options}}.", [1, 2])
+    listed = lmchoice.pick(tiny_model, "Judge {{options}}: {options}", [1, 2])
+    assert "Judge {options}.<" in plain.prompt.text
+    assert "Judge {options}: 1\n2<" in listed.prompt.text
+
+
 def test_options_stay_text_in_the_terminal_and_in_csv(cli, tiny_folder, tmp_path):
     options = ["[bold]x[/]", "\x1b[2Jy", "=SUM(A1)", "-3", "-a", ":cat:"]
     flags = [f"--option={option}" for option in options]
-    done = cli("pick", tiny_folder, "Pick", *flags, "--csv", tmp_path / "a.csv")
+    done = cli("pick", tiny_folder, "Pick", *flags, "--stop", "end", "--csv", tmp_path / "a.csv")
     assert "[bold]x[/]" in done.out
     assert ":cat:" in done.out
     assert "\x1b" not in done.out
@@ -101,6 +136,7 @@ def test_options_stay_text_in_the_terminal_and_in_csv(cli, tiny_folder, tmp_path
         ("--option ''", "option 1 is empty"),
         ("--options-file absent.txt", "cannot read absent.txt"),
         ("--option 1 --option 1.5 --stop .", "overlap"),
+        ("--option a --alias b=c", "--alias takes OPTION=TEXT"),
         ("--range 1 2 --temperature nan", "temperature must"),
         ("--range 1 2 --top-p 1.5", "top-p must"),
         ("--range 1 2 --sweep --top-k 4", "--sweep has its own settings"),

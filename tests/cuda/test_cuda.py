@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from oracle import Oracle, assert_agrees
+from oracle import LINE, Oracle, assert_agrees
 
 import lmchoice
 from lmchoice import STANDARD_SWEEP
@@ -29,10 +29,20 @@ def test_tensor_cores_and_graphs_agree_with_the_oracle_on_a_cpu(tmp_path, kind):
     assert model.source.precision == "float32"
     assert model.network.get_output_embeddings().forward.func is linear._in_three_parts
     for text, options in (TEXT, OPTIONS), (TEXT, OPTIONS), (TEXT.replace("cat", "5"), OPTIONS[1:]):
-        assert_agrees(lmchoice.sweep(model, text, options), oracle, oracle.prompt(text))
+        assert_agrees(lmchoice.sweep(model, text, options, stop=LINE), oracle, oracle.prompt(text))
     if kind not in replay._ROUTED:  # the last answer came from a graph that other tokens recorded
         assert len(model.replay._seen) == 1
         assert all(model.replay.graphs.values())
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+def test_the_natural_event_is_the_same_as_on_a_cpu(tmp_path, kind):
+    folder = tiny.save(tmp_path, kind)
+    found, expected = (
+        lmchoice.pick(lmchoice.load(folder, device=device), TEXT, OPTIONS)
+        for device in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(found.joint, expected.joint, rtol=1e-3)
 
 
 def test_three_parts_are_as_precise_as_float32():
@@ -68,8 +78,8 @@ def only_free(size):
 def test_batches_shrink_to_the_memory_that_is_free(tmp_path, shape):
     model = lmchoice.load(tiny.save(tmp_path, **shape), device="cuda")
     torch.cuda.reset_peak_memory_stats()
-    roomy = lmchoice.sweep(model, TEXT, range(3000))
+    roomy = lmchoice.sweep(model, TEXT, range(3000), stop=LINE)
     assert torch.cuda.max_memory_allocated() > 2**31
     with only_free(2**28):
-        tight = lmchoice.sweep(model, TEXT, range(3000))
+        tight = lmchoice.sweep(model, TEXT, range(3000), stop=LINE)
     np.testing.assert_allclose(tight[20].joint, roomy[20].joint, rtol=1e-3)

@@ -43,6 +43,8 @@ def agreement(joint: Floats, counts: Sequence[int], samples: int, seed: int) -> 
 
     Its null distribution is simulated, because many options expect less than one reply.
     """
+    if sum(counts) > samples:
+        raise ValueError(f"{sum(counts)} answers cannot come from {samples} replies")
     expected = np.append(joint, max(0.0, 1 - joint.sum()))
     expected /= expected.sum()
     observed = np.append(counts, samples - sum(counts))

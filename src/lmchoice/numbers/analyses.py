@@ -283,6 +283,7 @@ class Analyses:
                     "noise_tv",
                     "samples",
                     *MISSES,
+                    "unread_shift",
                     "tied",
                     "excluded",
                 ]

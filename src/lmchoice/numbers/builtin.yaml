@@ -29,7 +29,7 @@ template_args: {}  # thinking is off unless you set enable_thinking here
 
 # For a served model that gives no exact result: replies for each row, and their greatest length.
 samples: 200
-max_tokens: null  # room for a sentence around the answer
+max_tokens: null  # 1,024, or 32 where the answer comes first
 
 named: [17]  # integers whose probability is followed from base to tuned
 

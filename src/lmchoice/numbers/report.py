@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from lmchoice.answers.reader import MISSES
 from lmchoice.numbers import figures
 from lmchoice.numbers.analyses import Analyses
 from lmchoice.numbers.findings import basis, findings, inexact
@@ -21,7 +22,7 @@ from lmchoice.report.parts import (
     records,
     tabled,
 )
-from lmchoice.report.prose import counted, versions
+from lmchoice.report.prose import counted, unread_replies, versions
 from lmchoice.store.folder import RunFolder
 
 _SUMMARISED = (
@@ -48,7 +49,7 @@ def build_report(folder: RunFolder) -> Report:
     sentences = findings(analyses, tables["validation"])
     failures = results.contents["failures"]
     cautions = [f"Not run to the end: {cause}" for cause in failures.values()]
-    cautions += filter(None, [basis(analyses), inexact(analyses)])
+    cautions += filter(None, [basis(analyses), inexact(analyses), _unread(results.rows)])
     sections = [
         Section("Findings", [*map(Caution, cautions), Bullets(sentences)]),
         Section("Distributions", [_explorer(results)]),
@@ -74,6 +75,11 @@ def build_report(folder: RunFolder) -> Report:
         f"{counted(len(results.decodings), 'decoding setting')}"
     ).capitalize()
     return Report("How these models pick a number", subtitle, sections, summary, tables)
+
+
+def _unread(rows: pd.DataFrame) -> str:
+    misses = {miss: int(rows[miss].sum()) for miss in MISSES}
+    return unread_replies(misses, int(rows.samples.sum()), rows.unread_shift.max(), "row")
 
 
 def _explorer(results: Results) -> Explorer:

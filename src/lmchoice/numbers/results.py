@@ -100,6 +100,9 @@ class Results:
                 [d.sample.misses[miss] if d.sample else None for d in each], dtype="Int64"
             )
 
+        shifts = [d.sample and d.sample.unread_shift for d in each]
+        rows["unread_shift"] = np.array(shifts, dtype=float)
+
         parts = [
             _summaries(joint, p, cell[0].options)
             for cell, joint, p in zip(self.found, self.joints, self.probabilities, strict=True)

@@ -20,7 +20,7 @@ from lmchoice.runner.cells import Cell, EmbedCell, Outcome
 from lmchoice.runner.reading import index_entry, read_cell
 from lmchoice.runner.runner import Runner
 from lmchoice.runner.settings import ModelEntry
-from lmchoice.store.folder import software
+from lmchoice.store.folder import check_spares, software
 from lmchoice.store.records import key_of
 
 Said = dict[tuple[Arm, float, int], dict[str, Any]]  # each stored assessment
@@ -30,6 +30,7 @@ def collect(study: DecisionStudy, runner: Runner, models: Sequence[str]) -> dict
     """Compute what is missing. `models`, if any, replace the study's."""
     if models:
         study = study.model_copy(update={"models": tuple(ModelEntry(name=name) for name in models)})
+    check_spares(runner.folder.path, [study.task.items, study.task.lotteries])
     questions = Questions(study, Stimuli.read(study))
     questions.check_texts()
     fitting.check(questions)

@@ -1,5 +1,6 @@
 """A decision study's report: what needs no model first, and then the fits."""
 
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,7 @@ from lmchoice.report.parts import (
     records,
     tabled,
 )
-from lmchoice.report.prose import counted, listed, versions
+from lmchoice.report.prose import counted, listed, unread_replies, versions
 from lmchoice.store.folder import RunFolder
 
 _SUMMARISED = (
@@ -93,6 +94,7 @@ def _cautions(data: dict[str, Any], tables: Tables) -> list[str]:
             f"Too few replies are valid to fit: {listed(cells)}. A prefill, or other stop "
             "rules, may help."
         )
+    found += filter(None, [_unread(data)])
     if data["assessments"] and not data["dimensions"]:
         found.append(
             "The assessments are all alike, or all missing, so there are no features to fit."
@@ -100,6 +102,17 @@ def _cautions(data: dict[str, Any], tables: Tables) -> list[str]:
     if not data["analysis"]:
         found.append("No condition could be fitted.")
     return found + list(data["notes"])
+
+
+def _unread(data: dict[str, Any]) -> str:
+    misses, total, shift = Counter[str](), 0, 0.0
+    for entry in (entry for entry in data["answers"] if entry["kind"] == "sampled"):
+        replies = data["study"]["samples"] * sum(joint is not None for joint in entry["joint"])
+        for _, _, times, why in entry["missed"]:
+            misses[why] += times
+        unread = sum(times for _, _, times, _ in entry["missed"])
+        total, shift = total + replies, max(shift, unread / max(replies, 1))
+    return unread_replies(misses, total, shift, "condition")
 
 
 def _table(
