@@ -163,9 +163,9 @@ def test_replies_bought_before_a_failure_are_kept(pick, cli):
 def test_a_dry_run_counts_what_the_real_one_sends(pick, brain):
     for service, server in ("openai", Fake()), ("vllm", Fake(brain, owner="vllm")):
         with server:
-            planned = json.loads(pick(server, service, "--dry-run --json").out)
+            planned = json.loads(pick(server, service, "--stop end --dry-run --json").out)
             before = len(server.seen)
-            pick(server, service)
+            pick(server, service, "--stop end")
         assert before == (2 if service == "vllm" else 0)  # vLLM is asked what it can list
         assert planned["requests"] == len(server.seen) - 2 * before
         assert planned["input_tokens"] > planned["requests"]

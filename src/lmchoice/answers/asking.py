@@ -3,7 +3,8 @@
 import json
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
@@ -17,7 +18,7 @@ from lmchoice.answers.plan import Plan, plan
 from lmchoice.answers.question import Question, Search
 from lmchoice.answers.reader import check_extract
 from lmchoice.answers.replies import DEFAULT_SAMPLES, Cost, Reply, Request, Sampling
-from lmchoice.errors import InputError, ServiceError
+from lmchoice.errors import InputError, LmchoiceError
 
 MAX_REPLIES = 30_000_000
 MAX_SEARCHED_RESULTS = 5_000_000
@@ -97,9 +98,10 @@ def _ask_all(
         raise InputError(f"this takes too many replies; the limit is {MAX_REPLIES:,} in all")
     routes = [route(backend, question, decodings, sampling) for question in questions]
     if meter := backend.meter:
-        meter.check_unasked(planned := sum(way.cost.requests for way in routes))
-        is_estimate = any(way.plan and way.plan.is_natural for way in routes)
-        if meter.cap is not None and meter.sent + planned > meter.cap and not is_estimate:
+        total = sum((way.cost for way in routes), Cost())
+        meter.check_unasked(total.requests)
+        planned = total.requests - total.estimated_requests
+        if meter.cap is not None and meter.sent + planned > meter.cap:
             raise InputError(
                 f"this needs {planned:,} requests, and the cap leaves {meter.cap - meter.sent:,}"
             )
@@ -109,14 +111,18 @@ def _ask_all(
 
         scored = score(cast(Model, backend), [way.plan for way in routes if way.plan], exact)
         found = [dict(zip(exact, each, strict=True)) for each in scored]
-    replies = iter(_all_replies(backend, [each for way in routes for each in way.requests]))
+    requests = [request for way in routes for request in way.requests]
     may_bound = sampling.samples is None and len(routes) == 1  # orders must be of one kind
-    for question, way, results in zip(questions, routes, found, strict=True):
-        for decoding, (prompt, requests) in way.sampled.items():
-            own = [next(replies) for _ in requests]
-            results[decoding] = from_replies(
-                question, decoding, backend.source, prompt, own, may_bound=may_bound
-            )
+    with _keeping(backend, requests) as arrived:
+        for batch in backend.replies(requests) if requests else ():
+            arrived.update(batch)
+        replies = (arrived[place] for place in range(len(requests)))
+        for question, way, results in zip(questions, routes, found, strict=True):
+            for decoding, (prompt, wanted) in way.sampled.items():
+                own = [next(replies) for _ in wanted]
+                results[decoding] = from_replies(
+                    question, decoding, backend.source, prompt, own, may_bound=may_bound
+                )
     return [[results[decoding] for decoding in decodings] for results in found]
 
 
@@ -154,20 +160,20 @@ def _check_search(backend: Backend, question: Question, settings: int, sampling:
         )
 
 
-def _all_replies(backend: Backend, requests: list[Request]) -> list[Reply]:
+@contextmanager
+def _keeping(backend: Backend, requests: list[Request]) -> Iterator[dict[int, Reply]]:
+    """A place for the replies, which are saved if getting or reading them fails."""
     replies: dict[int, Reply] = {}
     try:
-        for arrived in backend.replies(requests) if requests else ():
-            replies.update(arrived)
-    except (ServiceError, KeyboardInterrupt) as error:
+        yield replies
+    except (LmchoiceError, KeyboardInterrupt) as error:
         if not (replies and backend.meter):
             raise
         kept = _keep(requests, replies)
-        if isinstance(error, ServiceError):
-            raise ServiceError(f"{error}\n{kept}") from None
+        if isinstance(error, LmchoiceError):
+            raise type(error)(f"{error}\n{kept}") from None
         print(kept, file=sys.stderr)
         raise
-    return [replies[place] for place in range(len(requests))]
 
 
 def _keep(requests: list[Request], replies: dict[int, Reply]) -> str:

@@ -55,7 +55,8 @@ class Plan:
     @property
     def cost(self) -> Cost:
         """For a server, which is asked about each branch in turn."""
-        return Cost(self.branches, self.branches * len(self.prompt.tokens), self.branches)
+        count = self.branches
+        return Cost(count, count * len(self.prompt.tokens), count, count if self.is_natural else 0)
 
 
 def plan(model: Model, question: Question) -> Plan:

@@ -113,6 +113,7 @@ class Cost:
     requests: int = 0
     input_tokens: int = 0
     max_output_tokens: int = 0
+    estimated_requests: int = 0  # so many of `requests` are a guess: they depend on the answers
 
     @classmethod
     def of(cls, requests: list[Request]) -> "Cost":
@@ -128,9 +129,10 @@ class Cost:
         )
 
     def __str__(self) -> str:
+        about = "about " if self.estimated_requests else ""
         return (
-            f"{self.requests:,} requests, about {self.input_tokens:,} input tokens, "
-            f"at most {self.max_output_tokens:,} output tokens"
+            f"{about}{self.requests:,} requests, about {self.input_tokens:,} input tokens, "
+            f"{about or 'at most '}{self.max_output_tokens:,} output tokens"
         )
 
 

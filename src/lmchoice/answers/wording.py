@@ -1,5 +1,6 @@
 """What every display of a distribution says, whether in a terminal or a notebook."""
 
+import re
 from collections.abc import Iterator
 from math import factorial
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from lmchoice.answers.question import Question
 
 MOST_BARS = 30
 OTHER_REPLIES = "other replies"
+_LIST_START = re.compile(r"\W{0,4}1[*]{0,2}[.)][*]{0,2} ")
 _NOTABLE = 0.05  # of the valid mass
 
 
@@ -243,6 +245,14 @@ def _one_sided_losses(d: Distribution) -> Iterator[str]:
             f"{percent(lost)} of replies go on from {quote(lists[0].text)} as a list or a decimal "
             "does, and are not counted. If the model explains its answer so, give it a prefill."
         )
+    if d.sample and "1" in d.options:
+        unread = (each for each in d.sample.replies if each[2] == "unparsed")
+        count = sum(times for text, times, _ in unread if _LIST_START.match(text))
+        if count > _NOTABLE * d.sample.counts.sum():
+            yield (
+                f"The replies that begin like a numbered list ({count:,}) are not counted for 1. "
+                "If the model explains its answer so, say where it stands with --extract."
+            )
     if d.sample and (cut := d.sample.misses["truncated"]) and len(d.options) > 1:
         second, first = np.sort(d.sample.counts)[-2:]
         if cut >= first - second:

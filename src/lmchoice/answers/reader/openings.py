@@ -15,7 +15,10 @@ _LINE = re.compile(r"\n\s*+(?:[-•] )?")
 _ITEM_MARK = re.compile(r"[*_]{0,3}+([.:)\]]| [-–=] )")
 _COMMENTARY = re.compile(r"(?::|\bexplanation|\breasoning)[*_ \r]{0,9}\Z|\bothers?\b")
 _DISCUSSED = re.compile(r"\W{0,4}(?:is|are|was|and|or)\b|\W{0,3}[,;]")
-_NEGATED = re.compile(r"[:=][ *\"]{0,5}+(?:false|no)(?=[*\"]{0,3}+(?:[.\r\n]|\Z))|\?\s++\w")
+_NEGATED = re.compile(r" ?[:=][ *\"]{0,5}+(?:false|no)(?=[*\"]{0,3}+(?:[.\r\n]|\Z))|\?\s++\w")
+_QUALIFIED = re.compile(r" ?\((?:very |not )?(?:strongly|slightly|somewhat|partly|partially)\)")
+_ALTERNATIVE = re.compile(r"[^.!?\n]{0,120}?\b(?:but|otherwise|or rather),? ")
+_CLAUSE_END = re.compile(r"[*\"]{0,3}+(?:[.!\r\n]|\Z)")
 _INITIALS = re.compile(r"\.[A-Z]\.|\. [A-Z]\. [A-Z][a-z]")
 
 _PREAMBLE = re.compile(
@@ -94,10 +97,21 @@ def _is_spoilt(passage: Passage, mention: Mention, ending: Ending) -> bool:
         again = passage.mention(negated.start() + 1)
         if again is None or again.options != mention.options:
             return True
+    if _QUALIFIED.match(passage.lower, mention.after) or _is_taken_back(passage, mention):
+        return True
     is_letter = passage.names.letters and not passage.names.labelled
     if is_letter and _INITIALS.match(passage.text, mention.end):
         return True
     return _heads_list(passage, mention) or _heads_inline_list(passage, mention)
+
+
+def _is_taken_back(passage: Passage, mention: Mention) -> bool:
+    """Such as "Yes, but no." or "True, if it is dry; otherwise false", which give two."""
+    turn = _ALTERNATIVE.match(passage.lower, mention.after)
+    other = passage.mention(turn.end()) if turn else None
+    if other is None or other.options == mention.options:
+        return False
+    return bool(_CLAUSE_END.match(passage.lower, other.after))
 
 
 def begins_list(passage: Passage, position: int) -> bool:

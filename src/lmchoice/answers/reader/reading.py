@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from lmchoice.answers.events import stop_texts
-from lmchoice.answers.opening import Opening
+from lmchoice.answers.opening import Opening, names_of
 from lmchoice.answers.question import Question
 from lmchoice.answers.reader.extract import Extractor
 from lmchoice.answers.reader.json_objects import json_objects
@@ -51,7 +51,7 @@ class Reader:
     def __init__(self, question: Question) -> None:
         self._question = question
         self._forced = question.prompt.forces_position
-        self._opening = Opening(question.options, question.aliases, bool(question.meanings))
+        self._opening = Opening.of(question)
         self._extractor = None if question.extract is None else Extractor(question.extract)
         # In a free reply, a line break ends nothing: a verdict may follow.
         rules = (rule for rule in question.stop or () if rule != "newline" or self._forced)
@@ -64,9 +64,7 @@ class Reader:
 
     @cached_property
     def _exact_names(self) -> dict[str, int]:
-        aliases = self._question.aliases
-        names = {alias: index for index, own in enumerate(aliases) for alias in own}
-        return names | {option: index for index, option in enumerate(self._question.options)}
+        return names_of(self._question.options, self._question.aliases)
 
     def read(self, text: str, finish: Finish = "stop") -> Reading:
         """The option that the reply `text` gives, or why it gives none.
