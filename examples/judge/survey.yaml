@@ -1,5 +1,5 @@
 # A judge that gives a score from 1 to 10, in JSON. The prefill opens the object, so the score is
-# the very next text; a brace or a comma completes it, which keeps 1 apart from 10.
+# the very next text.
 # The answers and their `quality` are model-written and model-labelled.
 kind: survey
 models: [HuggingFaceTB/SmolLM2-1.7B-Instruct]
@@ -12,6 +12,5 @@ prompt: |-
   Question: {asked}
   Answer: {answer}
 prefill: '{"score":'
-stop: ["}", ",", newline]
 range: [1, 10]
 min_valid_mass: 0.5

@@ -5,7 +5,7 @@ kind: survey
 models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 prompt: Invent a first name for a customer in a test database.
 prefill: '{"first_name": "'
-stop: ['"']
+stop: ['"']  # only the whole string counts, spelled as in the list
 options_file: names.txt
 decodings: standard
 draws: 10000
