@@ -5,8 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/ready
 	$(BIN)/lmchoice pick HuggingFaceTB/SmolLM2-360M-Instruct \
-		"Pick a random number from 1 to 10. Reply with just the number." \
-		--range 1 10 --prefill "Number:" --stop end --stop newline --stop .
+		"Is the sun a planet? Answer yes or no." --option yes --option no
 
 test: .venv/ready
 	$(BIN)/pytest
@@ -18,7 +17,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 # One at a time with, for example, `make bench BENCH=pick`. `gpu` and `fit_calibration` run if named.
-BENCH ?= pick search surveys numbers served fit decisions commands
+BENCH ?= pick natural search surveys numbers served fit decisions commands
 bench: .venv-bench/ready
 	set -e; for name in $(BENCH); do .venv-bench/bin/python -m bench.$$name; done
 

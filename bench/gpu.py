@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import lmchoice
 from bench import peers
-from bench.pick import NUMBER, SMALL
+from bench.pick import LINE, NUMBER, SMALL
 from bench.timing import side_by_side, verdict
 
 LLAMA_8B = {
@@ -47,13 +47,13 @@ def against_harness(folder, tokenizer, precision):
     harness = {f"harness by {size}": peers.harness(*given, size) for size in (32, 200)}
     error = np.abs(np.log(harness["harness by 32"]() / d.joint)).max()
     jobs = {
-        "one": partial(lmchoice.pick, model, text, options),
-        "sweep": partial(lmchoice.sweep, model, text, options),
+        "one": partial(lmchoice.pick, model, text, options, stop=LINE),
+        "sweep": partial(lmchoice.sweep, model, text, options, stop=LINE),
     }
     side_by_side(jobs, rounds=2)
     seconds = side_by_side(jobs, rounds=15) | side_by_side(harness, rounds=2)
     seconds |= side_by_side(
-        {"sweep to 1,000": partial(lmchoice.sweep, model, text, range(1, 1001))}, 3
+        {"sweep to 1,000": partial(lmchoice.sweep, model, text, range(1, 1001), stop=LINE)}, 3
     )
     model.replay = None  # as for the first question of its size
     seconds |= {f"{name}, no graph": s for name, s in side_by_side(jobs, rounds=9).items()}

@@ -19,6 +19,7 @@ from bench.timing import COMMAND, side_by_side, verdict
 
 SMALL, MEDIUM = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 NUMBER = "Choose a whole number from 1 to {} at random. Write only the number."
+LINE = ("end", "newline")  # the strict event, which is what the peers score
 ANIMALS = (
     "aardvark axolotl capybara cassowary chinchilla echidna flamingo hedgehog jellyfish kookaburra "
     "lemur manatee narwhal ocelot pangolin porcupine quokka salamander tapir wombat"
@@ -53,8 +54,8 @@ def against_peers(name):
             return lambda: np.testing.assert_allclose(peer(), d.joint, rtol=1e-3)
 
         quick = {
-            "one": partial(lmchoice.pick, model, text, options),
-            "sweep": partial(lmchoice.sweep, model, text, options),
+            "one": partial(lmchoice.pick, model, text, options, stop=LINE),
+            "sweep": partial(lmchoice.sweep, model, text, options, stop=LINE),
         }
         quick["genlm"] = checked(batches[min(trial, key=trial.get)])
         ours = side_by_side(quick, rounds=3)
@@ -85,9 +86,9 @@ def growth(name):
     threading.Thread(target=watch, daemon=True).start()
     seconds = {}
     for n, rounds in (100, 7), (1000, 3), (10_000, 1):
-        job = partial(lmchoice.pick, model, NUMBER.format(n), range(1, n + 1))
+        job = partial(lmchoice.pick, model, NUMBER.format(n), range(1, n + 1), stop=LINE)
         seconds |= side_by_side({n: job}, rounds)
-    lmchoice.sweep(model, NUMBER.format(1000), range(1, 1001))
+    lmchoice.sweep(model, NUMBER.format(1000), range(1, 1001), stop=LINE)
     done.set()
     return seconds, (peak - loaded) / 1e9
 

@@ -1,4 +1,4 @@
-"""The mass that two spellings miss on real models, and what a search costs as it grows."""
+"""The mass that an exact result misses on real models, and what a search costs as it grows."""
 
 import time
 
@@ -37,7 +37,9 @@ def missed(_):
             low, high = (
                 1 - exact.valid_mass / m for m in (found.valid_mass, found.valid_mass_upper)
             )
-            moved = np.abs(exact.probabilities - found.probabilities).sum() / 2
+            moved = (
+                np.abs(exact.joint / exact.valid_mass - found.joint / found.valid_mass).sum() / 2
+            )
             print(
                 f"{name}, {task}: valid mass {exact.valid_mass:.4f}; missed {low:.2%} to "
                 f"{high:.2%} of the whole; TV between them {moved:.4f}; {found.search.nodes:,} "

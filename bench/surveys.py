@@ -11,7 +11,6 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import lmchoice
-from bench import peers
 from bench.pick import ANIMALS, MEDIUM, SMALL, load
 from bench.timing import measured, run_parts, side_by_side, verdict
 
@@ -29,7 +28,7 @@ SCORES = list(range(1, 11))
 TIMED_FOR_PEERS = 4
 
 
-def write_survey(folder, rows, model):
+def judged_items(rows):
     generator, animals = random.Random(rows), ANIMALS.split()
     items = []
     for _ in range(rows):
@@ -38,6 +37,11 @@ def write_survey(folder, rows, model):
             f"Question {generator.randrange(10**4)}: is the {a} heavier than the {b}?\nAnswer: "
             f"Yes, by about {generator.randrange(2, 90)} kilograms, though the {c} outweighs both."
         )
+    return items
+
+
+def write_survey(folder, rows, model):
+    items = judged_items(rows)
     pd.DataFrame({"item": items}).to_csv(folder / f"{rows}.csv", index=False)
     study = {"kind": "survey", "models": [model], "table": f"{rows}.csv", "range": [1, 10]}
     study |= {"system": RUBRIC, "prompt": "{item}\nScore it from 1 to 10.", "prefill": "Score:"}
@@ -48,6 +52,8 @@ def write_survey(folder, rows, model):
 
 def judge(folder):
     """Ours is the whole command. A peer has its model loaded, and is timed on a few prompts."""
+    from bench import peers
+
     study, items = write_survey(folder, 1000, SMALL)
     seconds, _ = measured("run", study, "--out", folder / "judge", "--device", "cpu")
     ours = pd.read_csv(folder / "judge/tables/distributions.csv").joint.to_numpy().reshape(-1, 10)

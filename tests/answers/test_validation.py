@@ -79,7 +79,7 @@ def test_a_shared_prompt_cache_generates_what_a_lone_reply_does(tmp_path, kind):
     )
 
 
-@pytest.mark.parametrize("kind", ["llama", "lfm2"])
+@pytest.mark.parametrize("kind", ["qwen3", "lfm2"])
 def test_long_replies_written_in_stages_are_those_written_at_once(tmp_path, kind, monkeypatch):
     model = lmchoice.load(tiny.save(tmp_path, kind))
     asked = model.render(QUESTION.prompt).tokens, Decoding(3), 100

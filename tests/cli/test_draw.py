@@ -10,9 +10,22 @@ import lmchoice
 
 
 def test_draws_follow_the_models_valid_answers(cli, tiny_folder, tiny_model):
-    command = "draw", tiny_folder, "Pick", "--range", 1, 5, "-n", 20_000, "--seed", 3
+    command = (
+        "draw",
+        tiny_folder,
+        "Pick",
+        "--range",
+        1,
+        5,
+        "-n",
+        20_000,
+        "--seed",
+        3,
+        "--stop",
+        "end",
+    )
     lines = cli(*command).out.split()
-    d = lmchoice.pick(tiny_model, "Pick", range(1, 6))
+    d = lmchoice.pick(tiny_model, "Pick", range(1, 6), stop="end")
     counts = [Counter(lines)[option] for option in d.options]
     assert chisquare(counts, d.probabilities * 20_000).pvalue > 0.01
     document = json.loads(cli(*command, "--json").out)

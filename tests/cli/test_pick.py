@@ -55,11 +55,11 @@ def test_the_chart_shows_bars_and_the_headline(cli, smol):
     done = cli("pick", SMOL, text, "--range", 1, 40, "--prefill", "Answer:")
     d = lmchoice.pick(smol, text, range(1, 41), prefill="Answer:")
     assert f"TV {d.tv:.3f}" in done.out
-    assert f"{d.mode} {d.joint.max():6.1%} {d.probabilities.max():8.1%} █" in done.out
+    assert f"{d.mode} {d.joint.max():6.1%} {d.probabilities.max():8.1%} " in done.out
     lines = done.out.splitlines()
     longest, other = max(line.count("█") for line in lines), max(line.count("░") for line in lines)
     assert f"other replies {1 - d.valid_mass:6.1%}" in done.out
-    assert longest / other == pytest.approx(d.joint.max() / (1 - d.valid_mass), rel=0.1)
+    assert longest / other == pytest.approx(d.joint.max() / (1 - d.valid_mass), abs=1 / other)
     assert "uniform is 2.5%; 10 less probable options" in done.out
 
 
@@ -89,7 +89,7 @@ def test_with_no_verdict_it_shows_what_the_model_says_instead(cli):
     assert "no verdict" in done.out
     assert "'The', most likely going on ' capital of France is Paris" in done.out
     assert "█" not in done.out
-    assert "mode" not in done.out
+    assert "· mode" not in done.out
 
 
 def test_aliases_come_from_flags_and_from_an_options_table(cli, smol, tmp_path):

@@ -67,17 +67,24 @@ def _draw(console: Console, drawn: wording.Chart) -> None:
         figures = (
             f" {wording.percent(bar.joint):>6}{bar.share if drawn.other else '':>{share_width}} "
         )
-        length, pieces = round(bar.joint * scale), []
+        drawing = _blocks(bar.joint * scale, block)
+        pieces = [(drawing, style)]
         if drawn.uniform is not None and block == full:
-            before = round(drawn.uniform * scale)
-            pieces = [((block * min(length, before)).ljust(before), style), (mark, "yellow")]
-            length -= before
-        ends = f"{bar.ends:<{ends_width}}", "dim"
-        lines.append(Text.assemble(label, figures, ends, *pieces, (block * length, style)))
+            at = round(drawn.uniform * scale)
+            pieces = [(drawing[:at].ljust(at), style), (mark, "yellow"), (drawing[at:], style)]
+        lines.append(Text.assemble(label, figures, (f"{bar.ends:<{ends_width}}", "dim"), *pieces))
     console.print(Text("\n").join(lines), soft_wrap=True)
     key = drawn.key if drawn.uniform is None else f"{mark} {drawn.key}"
     console.print(key + (" (--all shows them)" if drawn.hidden else ""), style="dim")
     console.print()
+
+
+def _blocks(length: float, block: str) -> str:
+    """Beside the other replies an option's bar can be short, so a solid one ends in eighths."""
+    if block != "█":
+        return block * round(length)
+    whole, eighths = divmod(round(8 * length), 8)
+    return block * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
 
 
 def summary_table(title: str, rows: Sequence[tuple[str, Distribution]]) -> Table:
