@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime, time, timedelta
 
 import openpyxl
+import pandas as pd
 import pytest
 from fake_server import Fake
 from hypothesis import given, settings
@@ -103,6 +104,18 @@ def test_a_survey_sends_what_the_sheet_shows(saved, tmp_path):
     with Fake() as server:
         lmchoice.run(tmp_path / "s.yaml", tmp_path / "run", base_url=f"{server.url}/v1")
     assert server.seen[0].body["messages"][0]["content"] == "£8.00 0042 9 Mar 2031"
+
+
+def test_a_surveys_weights_are_not_rounded_and_its_table_is_not_overwritten(saved, tmp_path):
+    saved(prompt=[("a", "@"), ("b", "@")], weight=[(1.21, "0.0"), (1.24, "0.0")])
+    study = {"kind": "survey", "table": "t.xlsx", "range": [1, 2], "models": "openai:m"}
+    (path := tmp_path / "s.yaml").write_text(json.dumps(study | {"samples": 1}))
+    with Fake() as server:
+        lmchoice.run(path, tmp_path / "run", base_url=f"{server.url}/v1")
+        assert pd.read_csv(tmp_path / "run/tables/rows.csv").weight.tolist() == [1.21, 1.24]
+        path.write_text(json.dumps(study | {"table": "run/tables/rows.csv"}))
+        with pytest.raises(lmchoice.LmchoiceError, match="overwrite the input"):
+            lmchoice.run(path, tmp_path / "run", base_url=f"{server.url}/v1")
 
 
 def test_a_logged_reply_is_not_rounded_into_an_option(saved):

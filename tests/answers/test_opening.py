@@ -122,3 +122,12 @@ def test_a_rare_answer_gives_no_verdict_unless_its_place_was_given(smol):
         lmchoice.draw(d)
     for given_place in {"stop": "end"}, {"prefill": "A:"}:
         assert lmchoice.pick(model, "Q:", YES_NO, **given_place).mode == "yes"
+
+
+def test_a_long_list_of_texts_is_followed_in_its_commonest_dress(smol):
+    options = [f"{colour} {thing}" for colour in ("red", "blue") for thing in "abcdefgh"]
+    usual = {"Red a.": 0.4, "**Red A**": 0.2, '"red a"': 0.1, "RED A": 0.1}
+    model = Scripted.saying(smol.vocabulary, usual | {"**RED A**": 0.1, "'red a'": 0.1})
+    assert lmchoice.pick(model, "Q:", options).joint[0] == pytest.approx(0.8)
+    for asked in {"options": options[:12]}, {"options": options, "tolerance": 1e-9}:
+        assert lmchoice.pick(model, "Q:", **asked).joint[0] == pytest.approx(1)

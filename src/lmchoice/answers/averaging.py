@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lmchoice.answers.audit import Audit
 from lmchoice.answers.detours import KEPT, Detour
-from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution, Searched
-from lmchoice.answers.metrics import Floats
+from lmchoice.answers.distribution import Distribution, Searched, is_answered
 from lmchoice.answers.orders import design_of, fixing_option
 from lmchoice.answers.question import Question
 from lmchoice.answers.reader import Miss
@@ -45,11 +43,6 @@ def averaged(question: Question, shown: Sequence[Distribution]) -> Distribution:
         search=first.search and _mean_search([d.search for d in orders if d.search]),
         audit=Audit(question, joint, answered, first.sample.size if first.sample else None),
     )
-
-
-def is_answered(valid_mass: Floats) -> NDArray[np.bool_]:
-    """More than barely, whatever the event. 10 replies of 100 are, however their shares round."""
-    return valid_mass >= BARELY_ANSWERED - 1e-12
 
 
 def _mean_detours(orders: Sequence[Distribution]) -> tuple[Detour, ...]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lmchoice.answers import metrics
 from lmchoice.answers.audit import Audit
@@ -26,6 +27,11 @@ Kind = Literal["exact", "bounded", "sampled"]
 
 LOW_MASS = 0.5  # below this, most replies are none of the options
 BARELY_ANSWERED = 0.1  # below this, the replies that are an option do not speak for the rest
+
+
+def is_answered(valid_mass: Floats | float) -> NDArray[np.bool_]:
+    """More than barely, whatever the event. A tenth is, however it was rounded."""
+    return np.asarray(valid_mass) >= BARELY_ANSWERED * (1 - 1e-6)
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ class Distribution:
     @property
     def barely_answered(self) -> bool:
         """With no stop rule or prefill, so few replies are an option that no verdict is given."""
-        return self.question.is_default and self.valid_mass < BARELY_ANSWERED - 1e-12
+        return self.question.is_default and not is_answered(self.valid_mass)
 
     @cached_property
     def probabilities(self) -> Floats | None:

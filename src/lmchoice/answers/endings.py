@@ -65,6 +65,7 @@ class Endings:
         writing = sorted((piece, token) for token, piece in enumerate(pieces) if piece)
         self.ordered = [piece for piece, _ in writing]
         self.tokens = np.array([token for _, token in writing], dtype=np.int64)
+        self._controls = [token for token, piece in enumerate(pieces) if not piece]
         self._endings: dict[tuple[Style, bytes, bytes], Ending] = {}
         self._usual: dict[tuple[Style, bytes, bytes], Ending] = {}
 
@@ -77,8 +78,7 @@ class Endings:
             closing = np.zeros(len(self.pieces), dtype=bool)
             undecided = self._walk(style, tail, begun, closing)
             if not begun:
-                controls = np.setdiff1d(np.arange(len(self.pieces)), self.tokens)
-                closing[controls] = bool(ends(style, tail + _CONTROL, False))
+                closing[self._controls] = bool(ends(style, tail + _CONTROL, False))
                 closing[list(self._end_tokens)] = bool(ends(style, tail, True))
             most = bool(closing.mean() > 0.5)
             self._endings[key] = Ending(TokenSet(np.flatnonzero(closing != most), most), undecided)

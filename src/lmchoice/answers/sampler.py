@@ -151,6 +151,9 @@ class Logits:
         if not alike:
             return cut
 
+        if list(alike) == ["plain"]:
+            cut.total[:, alike["plain"]] = self._totals([decodings[c] for c in alike["plain"]])
+            return cut
         gaps = _Gaps(self._top, self._logits, decodings, self._at_once)
         if plain := alike.pop("plain", None):
             cut.total[:, plain] = gaps.total([decodings[column].temperature for column in plain])
@@ -161,6 +164,14 @@ class Logits:
                 for whole, found in zip(cut, gaps.cut([decodings[c] for c in part]), strict=True):
                     whole[:, part] = found
         return cut
+
+    def _totals(self, settings: list[Decoding]) -> Tensor:
+        """With no filter a row's gaps are not needed again, so a few are held at a time."""
+        step, temperatures = max(1, self._at_once // self.width), [d.temperature for d in settings]
+        parts = zip(self._top.split(step), self._logits.split(step), strict=True)
+        return torch.cat(
+            [_Gaps(*part, settings, self._at_once).total(temperatures) for part in parts]
+        )
 
 
 class _Gaps:

@@ -16,6 +16,8 @@ from lmchoice.errors import InputError
 _SPELLED_AT_ONCE = 20_000  # a tokenizer's working copies are far larger than its results
 _SHARED_UP_TO = 2_000  # options; a larger event is not worth the memory that it would hold
 _SHARED_EVENTS = 128  # enough for every order of five labels
+_FEW = 12  # options; more texts than this are followed only in their commonest dress
+_COMMONEST_WRAPPERS = "", "**", '"', "(", "["
 
 _shared: WeakKeyDictionary[Vocabulary, Callable[..., TokenEvent]] = WeakKeyDictionary()
 
@@ -38,7 +40,9 @@ def _leads(question: Question, prompt: Rendered) -> tuple[str, ...]:
     if prompt.text[-1:].isspace():  # a second space is rare, and a wrapper after it rarer still
         leads = tuple(lead for lead in leads if lead == " " or not lead.startswith(" "))
     if all(option[-1].isdigit() for option in question.options):
-        leads = tuple(lead for lead in leads if not lead.endswith(("'", "“")))
+        return tuple(lead for lead in leads if not lead.endswith(("'", "“")))
+    if len(question.options) > _FEW:
+        return tuple(lead for lead in leads if lead.strip() in _COMMONEST_WRAPPERS)
     return leads
 
 
@@ -55,7 +59,13 @@ def _event(
         texts = list(names)
         _check_no_end_inside(texts, vocabulary.spell(texts), vocabulary.end_tokens)
         opening = Opening(options, aliases, no_list)
-        return TokenEvent(_natural_spellings(vocabulary, opening, leads), None, vocabulary.endings)
+        # Capitals are cut into many tokens, so in a long list they take no wrapper.
+        many = len(options) > _FEW
+        bare_only = {
+            form for form in opening.forms if many and form.isupper() and form not in names
+        }
+        spelled_out = _natural_spellings(vocabulary, opening, leads, bare_only)
+        return TokenEvent(spelled_out, None, vocabulary.endings)
     owners = [(index, name, text) for name, index in names.items() for text in spellings(name)]
     spelled = vocabulary.spell([text for _, _, text in owners])
     stops = TokenSet.of(stop_tokens(vocabulary, stop))
@@ -66,7 +76,7 @@ def _event(
 
 
 def _natural_spellings(
-    vocabulary: Vocabulary, opening: Opening, before: Sequence[str]
+    vocabulary: Vocabulary, opening: Opening, before: Sequence[str], bare_only: set[str]
 ) -> dict[Tokens, Answer]:
     """Every form after every lead. A letter case or a lead that cannot be written is left out."""
     bare, leads = _spelled(vocabulary, list(opening.forms)), _spelled(vocabulary, before)
@@ -77,6 +87,8 @@ def _natural_spellings(
     distinct: dict[Answer, Answer] = {}
     for lead in sorted(["", *leads], key=len):
         for form, tokens in bare.items():
+            if lead.strip() and form in bare_only:
+                continue
             answer = Answer(opening.forms[form], opening.style(lead.encode(), form.encode()))
             spelling = joined.get(lead + form) or leads.get(lead, ()) + tokens
             if vocabulary.end_tokens.isdisjoint(spelling):

@@ -176,7 +176,7 @@ def audited(d: Distribution) -> list[str]:
         return []
     lines = [f"Averaged over {audit.design.orders:,} orders."]
     if audit.unanswered:
-        lines[0] += f" {audit.unanswered:,} have no valid answer."
+        lines[0] += f" {audit.unanswered:,} give no verdict."
     if audit.flip_rate is not None:
         noise = audit.noise_flip_rate
         lines.append(

@@ -15,7 +15,7 @@ from lmchoice.errors import InputError
 from lmchoice.runner.cells import AskCell, Outcome
 from lmchoice.runner.runner import Runner
 from lmchoice.runner.settings import ModelEntry
-from lmchoice.store.folder import Manifest, software
+from lmchoice.store.folder import Manifest, check_spares, software
 from lmchoice.surveys.forms import Form
 from lmchoice.surveys.pools import PoolTarget, read_targets
 from lmchoice.surveys.rows import Row, Rows
@@ -28,6 +28,7 @@ _FORMAT_1_EXAMPLE_STOP = (*LINE_STOP, ".", ")")  # what the built-in survey had 
 
 def collect(survey: Survey, runner: Runner, models: Sequence[str]) -> dict[str, Any]:
     """Compute what is missing. `models`, if any, replace the study's."""
+    check_spares(runner.folder.path, [*survey.table, survey.options_file, survey.targets])
     if models:
         survey = survey.model_copy(update={"models": tuple(ModelEntry(name=m) for m in models)})
     if not survey.models:

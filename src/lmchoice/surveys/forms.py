@@ -150,7 +150,7 @@ class Forms:
                 names = Names(options)
                 placed = {names.place(option): score for option, score in given.items()}
                 given = [placed[place] for place in sorted(placed)]
-            scores = lists.numbers(given, self._scores.table.number, "scores")
+            scores = lists.numbers(given, self._scores.table.stored.number, "scores")
         if scores is not None and len(scores) != len(options):
             raise InputError(f"there are {len(options)} options and {len(scores)} scores")
         return scores

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from lmchoice.answers.averaging import is_answered
+from lmchoice.answers.distribution import is_answered
 from lmchoice.answers.metrics import Floats, normalised, total_variation
 from lmchoice.surveys.answer import Answer
 from lmchoice.surveys.forms import Form

@@ -78,7 +78,7 @@ def read_targets(survey: Survey, asked: Rows) -> list[PoolTarget]:
     if survey.targets is not None:
         table = _targets_table(survey.targets, asked)
         listed = _listed(table, asked.rows, questions, asked.groups)
-        reader = TargetReader(survey, asked.forms, table.number)
+        reader = TargetReader(survey, asked.forms, table.stored.number)
         written = ((shares, forms[name]) for (name, _), (_, shares) in listed.items())
         reader.settle(written, may_be_indices=False)
         for (name, group), (row, shares) in listed.items():
@@ -131,7 +131,7 @@ def _listed(
         return {tuple((n, loosely(value)) for n, value in group): group for group in groups}
 
     for row, option, share in zip(
-        table.frame.index, table.text("option"), table.text("share"), strict=True
+        table.frame.index, table.text("option"), table.stored.text("share"), strict=True
     ):
         if (
             name := next(iter(questions)) if asked is None else names.get(loosely(asked[row]))

@@ -48,7 +48,8 @@ class Rows:
         self.groups = ("group",) * sheet.has("group") if survey.groups is None else survey.groups
         self._groups = [sheet.column(name, "`groups`") for name in self.groups]
         self._ids, self._weights = (
-            sheet.each(name) if (name := sheet.name_for(role)) else [] for role in ("id", "weight")
+            sheet.each(name, stored=role == "weight") if (name := sheet.name_for(role)) else []
+            for role in ("id", "weight")
         )
         self._question, self._forms = sheet.playing("question"), Forms(survey, sheet)
         check_size(survey, sheet, self._forms)
@@ -92,7 +93,7 @@ class Rows:
         """Each row's own. A cell is read once for each form that it comes with."""
         if not (column := self._sheet.playing("target")):
             return [None] * len(forms)
-        reader = TargetReader(self._survey, self.forms, column.table.number)
+        reader = TargetReader(self._survey, self.forms, column.table.stored.number)
         cells = [(column[place], form) for place, form in zip(self._places, forms, strict=True)]
         written: dict[tuple[str, int], tuple[Written, Place]] = {}
         for cell, place in zip(cells, self._places, strict=True):

@@ -74,12 +74,16 @@ class Sheet:
     def has(self, name: str) -> bool:
         return column_key(name) in self._keys
 
-    def each(self, name: str, *, trimmed: bool = True) -> list[Column]:
-        """The column of that name in each table that has one. Line ends are made alike."""
+    def each(self, name: str, *, trimmed: bool = True, stored: bool = False) -> list[Column]:
+        """The column of that name in each table that has one. Line ends are made alike.
+
+        With `stored`, a workbook's numbers are as it stores them, not as it shows them.
+        """
         self._used.add(column_key(name))
         columns = []
         for number, table in enumerate(self.tables):
             if table.has(name):
+                table = table.stored if stored else table
                 cells = table.text(name, blanks=True) if trimmed else table.raw(name)
                 cells = cells.str.replace("\r\n?", "\n", regex=True)
                 columns.append(Column(table, number, cells.tolist()))

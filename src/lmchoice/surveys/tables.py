@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lmchoice.answers.audit import Audit
-from lmchoice.answers.averaging import is_answered
-from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.distribution import Distribution, is_answered
 from lmchoice.surveys import measures
 from lmchoice.surveys.answer import COUNTS, Answer
 from lmchoice.surveys.other_replies import UnreadReplies, said_instead

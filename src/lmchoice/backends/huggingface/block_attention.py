@@ -17,7 +17,7 @@ from lmchoice.backends.huggingface.linear import has_onednn, onednn_linear
 _NAME = "lmchoice_sdpa"
 _BLOCK = 16  # queries
 _WORTH_A_TRUNK = 8192  # queries times keys; below this its extra calls cost more than they save
-_CACHED_SCORES = 2**17  # worked on at a time, so that they stay in the processor's cache
+_CACHED_SCORES = 2**19  # worked on at a time, so that they stay in the processor's cache
 
 
 def install(network: Any) -> bool:
@@ -105,7 +105,7 @@ class BlockAttention:
         )
         result: Tensor = output.flatten(1, 2)
         if self._trunk is not None:
-            trunk = (each.transpose(0, 1).index_select(1, self._trunk) for each in (keys, values))
+            trunk = (each.index_select(0, self._trunk).transpose(0, 1) for each in (keys, values))
             _add_trunk(result, log_sums.flatten(1), rows, *trunk)
         result = result.unflatten(1, (-1, group))[:, :count]
         return result.transpose(0, 1).flatten(1, 2)
@@ -116,7 +116,7 @@ def _add_trunk(
 ) -> None:
     """In place. A row's own keys act as one more key, whose score is the log of their weight."""
     values[:, -1] = 0
-    by_width = values.mT.contiguous()
+    keys, by_width = keys.contiguous(), values.mT.contiguous()
     step = max(128, _CACHED_SCORES // keys.shape[1])
     for head in range(len(rows)):
         for start in range(0, rows.shape[1], step):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ from transformers import DynamicCache
 from lmchoice.answers.tree import ROOT, TokenTree
 from lmchoice.backends.huggingface.block_attention import BlockAttention
 from lmchoice.backends.huggingface.passes import Block, Budget, forward
-from lmchoice.backends.huggingface.tree_pass import Nodes
+from lmchoice.backends.huggingface.tree_pass import Nodes, sees_whole_paths
 
 _MOST_SLOTS = 2**17
 
@@ -40,6 +41,9 @@ class TreeCache:
         self._free: list[int] = []
 
     def __call__(self, network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
+        in_blocks = self._in_blocks and sees_whole_paths(network, tree)
+        if in_blocks:  # attention no longer grows with the square of a chunk
+            budget = replace(budget, tokens=2 * budget.tokens)
         self._reserve(max(self.capacity, max(tree.depths) + 2 * budget.tokens))
         slot_of = self._known(tree)
         unread = sum(tree.wanted[node] or node not in slot_of for node in range(len(tree)))
@@ -52,21 +56,27 @@ class TreeCache:
             if len(chunk) > len(self._free):
                 slot_of = self._forget_all_but(tree, slot_of, tree.lineage(chunk[0])[:-1])
                 chunk = _next_chunk(tree, slot_of, chunk[0], size, budget.rows)
-            block = self._read(network, tree, nodes, chunk, slot_of)
+            block = self._read(network, tree, nodes, chunk, slot_of, in_blocks)
             start = chunk[-1] + 1
             if block[0]:
                 yield block
             del block
 
     def _read(
-        self, network: Any, tree: TokenTree, nodes: Nodes, chunk: list[int], slot_of: dict[int, int]
+        self,
+        network: Any,
+        tree: TokenTree,
+        nodes: Nodes,
+        chunk: list[int],
+        slot_of: dict[int, int],
+        in_blocks: bool,
     ) -> Block:
         """A node is listed only once it is stored, as a call may run out of memory."""
         above, fresh = _ancestors(tree, chunk), reversed(self._free)
         taken = [slot_of[node] if node in slot_of else next(fresh) for node in chunk]
         slots = nodes.tokens.new_tensor([*(slot_of[node] for node in above), *taken])
         keys = nodes.tokens.new_tensor(above)
-        if self._in_blocks and nodes.sees_whole_paths(network):
+        if in_blocks:
             block = self._read_in_blocks(network, nodes, chunk, keys, slots)
         else:
             cache = self._recall(slots[: len(above)])

@@ -60,7 +60,7 @@ class Nodes:
     """A tree on the network's device."""
 
     def __init__(self, tree: TokenTree, device: torch.device) -> None:
-        self._wanted, self._deepest = tree.wanted, max(tree.depths)
+        self._wanted = tree.wanted
         self.tokens, self._depths, self.ends = torch.tensor(
             [tree.tokens, tree.depths, tree.ends], device=device
         )
@@ -82,10 +82,6 @@ class Nodes:
     def visible(self, queries: Tensor, keys: Tensor) -> Tensor:
         """[queries, keys]: whether the key is the query or one of its ancestors."""
         return torch.logical_and(keys <= queries[:, None], queries[:, None] < self.ends[keys])
-
-    def sees_whole_paths(self, network: Any) -> bool:
-        """No sliding window hides an ancestor."""
-        return (window := _window(network)) is None or self._deepest < window
 
     def inputs(
         self, network: Any, queries: Tensor, keys: Tensor, kept: list[int]
@@ -113,6 +109,11 @@ def _chunks(tree: TokenTree, budget: Budget) -> list[Sequence[int]]:
             start, wanted = place, 0
         wanted += tree.wanted[node]
     return [*found, nodes[start:]]
+
+
+def sees_whole_paths(network: Any, tree: TokenTree) -> bool:
+    """No sliding window hides an ancestor."""
+    return (window := _window(network)) is None or max(tree.depths) < window
 
 
 def _window(network: Any) -> int | None:
