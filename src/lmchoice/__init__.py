@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding
     from lmchoice.answers.distribution import Distribution, to_frame
     from lmchoice.answers.draws import Draws, draw
-    from lmchoice.api import load, pick, sweep
+    from lmchoice.api import pick, sweep
     from lmchoice.decisions.api import check, fit
+    from lmchoice.loading import load
     from lmchoice.logs.tally import Tally, tally
     from lmchoice.studies import Run, compare, rebuild_report, run
 
@@ -45,7 +46,7 @@ _HOMES = {
     "Decoding": "answers.decoding",
     "Distribution": "answers.distribution",
     "to_frame": "answers.distribution",
-    "load": "api",
+    "load": "loading",
     "pick": "api",
     "sweep": "api",
     "Draws": "answers.draws",
