@@ -8,6 +8,7 @@ from lmchoice.answers.asking import ask
 from lmchoice.answers.contract import Backend
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.messages import Conversation
 from lmchoice.answers.question import (
     Labels,
     Orders,
@@ -27,7 +28,7 @@ AliasMap = Mapping[Any, int | str | Iterable[int | str]]
 
 def pick(
     model: Backend | str | os.PathLike[str],
-    prompt: str,
+    prompt: str | Conversation,
     options: Iterable[int | str] | None,
     *,
     temperature: float = 1.0,
@@ -56,8 +57,9 @@ def pick(
 
     Args:
         model: What `load` gives, or a name or folder for it to load.
-        prompt: The user's message. {options} in it becomes the list of options, and {{options}}
-            stands for that very text.
+        prompt: The user's message, or chat messages: mappings with a role and content. A last
+            assistant message begins the reply. {options} in a message becomes the list of options,
+            and {{options}} stands for that very text.
         options: Texts or integers. With None, a search finds the most probable answers.
         temperature: 0 is greedy.
         top_p: Keep the top tokens that hold this mass.
@@ -106,7 +108,7 @@ def pick(
 
 def sweep(
     model: Backend | str | os.PathLike[str],
-    prompt: str,
+    prompt: str | Conversation,
     options: Iterable[int | str] | None,
     *,
     decodings: Iterable[Decoding] = STANDARD_SWEEP,
@@ -132,7 +134,7 @@ def sweep(
     settings = list(decodings)
     if not settings or not all(isinstance(each, Decoding) for each in settings):
         raise InputError("decodings must be one or more lmchoice.Decoding objects")
-    asked = Prompt(prompt, raw, system, prefill, dict(template_args or {}))
+    asked = Prompt.of(prompt, raw=raw, system=system, prefill=prefill, template_args=template_args)
     search = Search.of(options is None, tolerance, max_nodes)
     listed: tuple[str, ...] = ()
     if options is not None:

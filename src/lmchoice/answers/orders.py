@@ -75,8 +75,7 @@ def shown_questions(
 
 
 def _with_list(prompt: Prompt, listed: str) -> Prompt:
-    system = prompt.system and with_options(prompt.system, listed)
-    return replace(prompt, text=with_options(prompt.text, listed), system=system)
+    return prompt.map_turns(lambda text: with_options(text, listed))
 
 
 @lru_cache(256)

@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from numbers import Integral, Real
 from string import ascii_uppercase
 from typing import Any, Literal, TypeGuard
 
 from lmchoice.answers.events import find_overlap
+from lmchoice.answers.messages import Conversation, Message, as_messages
 from lmchoice.errors import InputError
 
 MAX_OPTIONS = 100_000
@@ -32,13 +33,17 @@ Aliases = tuple[tuple[str, ...], ...]  # for each option, its other names; or em
 
 @dataclass(frozen=True)
 class Prompt:
-    """A user's message, or with `raw` the whole text. `prefill` begins the reply."""
+    """The user's last message, or with `raw` the whole text. `prefill` begins the reply.
+
+    `history` holds the user's and the assistant's turns between the system message and `text`.
+    """
 
     text: str
     raw: bool = False
     system: str | None = None
     prefill: str = ""
     template_args: Mapping[str, object] = field(default_factory=dict)
+    history: tuple[Message, ...] = ()
 
     def __post_init__(self) -> None:
         system = "" if self.system is None else self.system
@@ -48,18 +53,94 @@ class Prompt:
             ("prefill", self.prefill),
         ):
             check_text(text, f"the {what}")
-            if len(text) > MAX_PROMPT_CHARACTERS:
-                raise InputError(
-                    f"the {what} has {len(text):,} characters; "
-                    f"the limit is {MAX_PROMPT_CHARACTERS:,}"
-                )
+            _check_length(len(text), f"the {what}")
+        self._check_history()
         if not self.text.strip():
-            raise InputError("the prompt is empty")
+            raise InputError(f"the {'last user message' if self.history else 'prompt'} is empty")
         if self.raw and self.needs_template:
             raise InputError(
-                "a raw prompt skips the chat template, so it takes no system message "
-                "and no template arguments"
+                "a raw prompt skips the chat template, so it takes no system message, "
+                "no earlier turns and no template arguments"
             )
+
+    def _check_history(self) -> None:
+        first = 1 if self.system is None else 2
+        for number, (role, content) in enumerate(self.history, first):
+            check_text(content, f"message {number}")
+            if role not in ("user", "assistant"):
+                raise InputError(f"message {number} is a {role} message, which can only be first")
+        if self.history:
+            _check_length(sum(len(turn.content) for turn in self.turns), "the conversation")
+
+    @classmethod
+    def of(
+        cls,
+        prompt: str | Conversation,
+        *,
+        raw: bool = False,
+        system: str | None = None,
+        prefill: str = "",
+        template_args: Mapping[str, object] | None = None,
+    ) -> "Prompt":
+        """A prompt from a text or from chat messages. One user message is the same as its text.
+
+        Args:
+            prompt: The user's message, or mappings with a role and content, as OpenAI's API takes.
+                A first system or developer message is the system message, and a last assistant
+                message is the prefill.
+            raw: Continue a text as it is, with no chat template.
+            system: A system message, if `prompt` has none.
+            prefill: Text that begins the reply, if `prompt` has none.
+            template_args: Arguments of the chat template.
+        """
+        arguments = dict(template_args or {})
+        if isinstance(prompt, str):
+            return cls(str(prompt), raw, system, prefill, arguments)
+        turns = as_messages(prompt)
+        if raw:
+            raise InputError("a raw prompt skips the chat template, so it is a text, not messages")
+        places = [number for number, turn in enumerate(turns, 1) if turn.role == "system"]
+        if len(places) > 1 or (places and system is not None):
+            other = f"message {places[1]}" if system is None else "a setting of its own"
+            raise InputError(
+                f"the system message is given twice: as message {places[0]}, and as {other}"
+            )
+        if places == [1]:
+            system = turns.pop(0).content
+        elif places:
+            raise InputError(f"message {places[0]} is a system message, which can only be first")
+        if turns and turns[-1].role == "assistant":
+            if prefill:
+                raise InputError(
+                    "the prefill is given twice: as the last message, which is the assistant's, "
+                    "and as a setting of its own"
+                )
+            prefill = turns.pop().content
+        if not turns or turns[-1].role != "user":
+            raise InputError(
+                "the messages must end with a user message, or with one and the start of its reply"
+            )
+        return cls(turns[-1].content, False, system, prefill, arguments, tuple(turns[:-1]))
+
+    @property
+    def turns(self) -> list[Message]:
+        """Every message up to the reply: the system message, the history and the text."""
+        first = [] if self.system is None else [Message("system", self.system)]
+        return [*first, *self.history, Message("user", self.text)]
+
+    @property
+    def size_in_bytes(self) -> int:
+        """Of all its texts, without what a chat template adds."""
+        return len(self.prefill.encode()) + sum(len(turn.content.encode()) for turn in self.turns)
+
+    def map_turns(self, change: Callable[[str], str]) -> "Prompt":
+        """With `change` applied to the content of each of `turns`."""
+        return replace(
+            self,
+            text=change(self.text),
+            system=self.system and change(self.system),
+            history=tuple(Message(role, change(content)) for role, content in self.history),
+        )
 
     @property
     def forces_position(self) -> bool:
@@ -68,7 +149,14 @@ class Prompt:
 
     @property
     def needs_template(self) -> bool:
-        return self.system is not None or bool(self.template_args)
+        return self.system is not None or bool(self.template_args) or bool(self.history)
+
+
+def _check_length(characters: int, what: str) -> None:
+    if characters > MAX_PROMPT_CHARACTERS:
+        raise InputError(
+            f"{what} has {characters:,} characters; the limit is {MAX_PROMPT_CHARACTERS:,}"
+        )
 
 
 @dataclass(frozen=True)
@@ -119,7 +207,7 @@ class Question:
 
     @property
     def lists_options(self) -> bool:
-        texts = self.prompt.text, self.prompt.system or ""
+        texts = (turn.content for turn in self.prompt.turns)
         return not self.open and any(OPTIONS_HERE in _OPTIONS_MARK.findall(t) for t in texts)
 
     @property

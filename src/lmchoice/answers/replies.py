@@ -39,9 +39,10 @@ class Request:
         """31 bits, as servers want. A shared seed would tie different rows' noise together."""
         p, d = self.prompt, self.decoding
         # This text is part of the stored format. A new field may join it only where it is set.
+        history = f", history={[tuple(turn) for turn in p.history]!r}" if p.history else ""
         named = (
             f"(Prompt(text={p.text!r}, raw={p.raw!r}, system={p.system!r}, "
-            f"prefill={p.prefill!r}, template_args={p.template_args!r}), "
+            f"prefill={p.prefill!r}, template_args={p.template_args!r}{history}), "
             f"Decoding(temperature={d.temperature!r}, top_p={d.top_p!r}, top_k={d.top_k!r}, "
             f"min_p={d.min_p!r}, stack={d.stack!r}), {self.seed!r}, {self.replicate!r})"
         )
@@ -118,7 +119,7 @@ class Cost:
     @classmethod
     def of(cls, requests: list[Request]) -> "Cost":
         def size(prompt: Prompt) -> int:  # four bytes a token, and the chat template's own
-            return len((prompt.text + (prompt.system or "") + prompt.prefill).encode()) // 4 + 12
+            return prompt.size_in_bytes // 4 + 12 + 5 * len(prompt.history)
 
         inputs = sum(size(request.prompt) for request in requests)
         return cls(len(requests), inputs, sum(request.max_tokens for request in requests))

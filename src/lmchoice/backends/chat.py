@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from difflib import get_close_matches
 
+from lmchoice.answers.messages import Message
 from lmchoice.answers.question import Prompt
 from lmchoice.errors import InputError
 
@@ -37,11 +38,8 @@ class ChatTemplate:
         self._check_names(prompt.template_args)
         if prompt.system is not None:
             self._check_system_is_kept(prompt.template_args)
-        text = self._apply(_turns(prompt.system, prompt.text), prompt.template_args)
-        if _MARK not in self._apply(_turns(prompt.system, _MARK), prompt.template_args):
-            raise InputError(
-                "this model's chat template drops the user's message: use a raw prompt"
-            )
+        self._check_turns_are_kept(prompt)
+        text = self._apply(prompt.turns, prompt.template_args)
 
         notes = []
         if "strftime_now" in self._names and not self._frozen:
@@ -59,9 +57,9 @@ class ChatTemplate:
 
     def turn_endings(self) -> list[str]:
         """What the template writes after a reply: at the end of a chat, and before another turn."""
-        turns = [*_turns(None, "a"), {"role": "assistant", "content": _MARK}]
+        turns = [Message("user", "a"), Message("assistant", _MARK)]
         endings = []
-        for messages in turns, [*turns, *_turns(None, "b")]:
+        for messages in turns, [*turns, Message("user", "b")]:
             try:
                 endings.append(self._apply(messages, {}, reply=False).partition(_MARK)[2].lstrip())
             except InputError:  # the template refuses such a chat
@@ -69,16 +67,19 @@ class ChatTemplate:
         return endings
 
     def _apply(
-        self, messages: list[dict[str, str]], arguments: Mapping[str, object], *, reply: bool = True
+        self, messages: list[Message], arguments: Mapping[str, object], *, reply: bool = True
     ) -> str:
         switches = dict.fromkeys(self._names.intersection(_THINKING_SWITCHES), False)
         try:
-            return self._render(messages, reply, {**switches, **arguments})
+            return self._render(
+                [turn._asdict() for turn in messages], reply, {**switches, **arguments}
+            )
         except Exception as error:  # a template is a program, and can raise anything
             raise InputError(f"this model's chat template refused the prompt: {error}") from error
 
     def _text_has_date(self, text: str, prompt: Prompt) -> bool:
-        return str(TEMPLATE_DATE.year) in text.replace(prompt.text.strip(), "")
+        year = str(TEMPLATE_DATE.year)
+        return text.count(year) > sum(turn.content.count(year) for turn in prompt.turns)
 
     def _check_names(self, arguments: Mapping[str, object]) -> None:
         for name in arguments:
@@ -91,16 +92,29 @@ class ChatTemplate:
     def _check_system_is_kept(self, arguments: Mapping[str, object]) -> None:
         remedy = "put its text in the prompt instead"
         try:
-            text = self._apply(_turns(_MARK, "a"), arguments)
+            text = self._apply([Message("system", _MARK), Message("user", "a")], arguments)
         except InputError as error:
             raise InputError(f"{error} (with a system message; {remedy})") from error
         if _MARK not in text:
             raise InputError(f"this model's chat template drops the system message: {remedy}")
 
-
-def _turns(system: str | None, user: str) -> list[dict[str, str]]:
-    first = [] if system is None else [{"role": "system", "content": system}]
-    return [*first, {"role": "user", "content": user}]
+    def _check_turns_are_kept(self, prompt: Prompt) -> None:
+        """Marks stand in for the turns, as a template may rightly trim or escape their text."""
+        system = [turn for turn in prompt.turns if turn.role == "system"]
+        roles = [turn.role for turn in prompt.turns[len(system) :]]
+        marked = [Message(role, f"{_MARK}{place}Z") for place, role in enumerate(roles)]
+        text = self._apply([*system, *marked], prompt.template_args)
+        kept = set(map(int, re.findall(rf"{_MARK}(\d+)Z", text)))
+        if len(roles) - 1 not in kept:
+            raise InputError(
+                "this model's chat template drops the user's message: use a raw prompt"
+            )
+        for place, role in enumerate(roles):
+            if place not in kept:
+                raise InputError(
+                    f"this model's chat template drops message {len(system) + place + 1}, an "
+                    f"earlier turn of the {role}: put the earlier turns in the prompt instead"
+                )
 
 
 def with_frozen_clock(source: str) -> str:

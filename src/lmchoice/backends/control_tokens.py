@@ -37,7 +37,7 @@ def names_in(model: Tokenizing, prompt: Prompt) -> list[str]:
     """The control tokens that a prompt's own texts name. A raw prompt may hold any."""
     if prompt.raw:
         return []
-    texts = [prompt.text, prompt.system or "", *_strings(prompt.template_args)]
+    texts = [*(turn.content for turn in prompt.turns), *_strings(prompt.template_args)]
     in_prefill = model.control_tokens_in(prompt.prefill) if prompt.prefill else {}
     names = {name for name in in_prefill if not _THINKING.fullmatch(name)}
     return sorted(names.union(model.control_tokens_in("\n".join(texts))))
@@ -60,9 +60,7 @@ def render_as_text(
 
     masked = render(
         replace(
-            prompt,
-            text=any_name.sub(mask, prompt.text),
-            system=prompt.system and any_name.sub(mask, prompt.system),
+            prompt.map_turns(lambda text: any_name.sub(mask, text)),
             prefill=any_name.sub(
                 lambda m: m[0] if _THINKING.match(m[0]) else mask(m), prompt.prefill
             ),

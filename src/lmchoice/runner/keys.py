@@ -93,6 +93,7 @@ def _prompt(prompt: Prompt) -> dict[str, object]:
         "system": prompt.system,
         "prefill": prompt.prefill,
         "template_args": dict(prompt.template_args),
+        **({"history": [list(turn) for turn in prompt.history]} if prompt.history else {}),
     }
 
 

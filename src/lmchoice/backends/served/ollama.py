@@ -60,9 +60,5 @@ def _options(request: Request) -> dict[str, float]:
         "seed": request.own_seed,
     }
     # Ollama silently cuts a prompt that passes its context. A token holds at least a byte.
-    most = (
-        len((prompt.text + (prompt.system or "") + prompt.prefill).encode())
-        + request.max_tokens
-        + 256
-    )
+    most = prompt.size_in_bytes + request.max_tokens + 256 + 16 * len(prompt.history)
     return options | ({"num_ctx": 2 ** most.bit_length()} if most > _SMALLEST_CONTEXT else {})

@@ -186,8 +186,9 @@ class Service(ABC):
 
 
 def messages(prompt: Prompt) -> list[dict[str, str]]:
-    turns = ("system", prompt.system), ("user", prompt.text), ("assistant", prompt.prefill)
-    return [{"role": role, "content": text} for role, text in turns if text]
+    """For a chat API. An empty system message is not sent."""
+    turns = [turn._asdict() for turn in prompt.turns if turn.content or turn.role != "system"]
+    return [*turns, {"role": "assistant", "content": prompt.prefill}] if prompt.prefill else turns
 
 
 def steps(entries: Sequence[Mapping[str, Any]] | None) -> tuple[Step, ...]:
