@@ -83,10 +83,9 @@ class Brain:
             return self.oracle.prompt(prompt, raw=True)
         if isinstance(prompt[0], int):
             return tuple(prompt)
-        said = {each["role"]: each["content"] for each in prompt}
-        return self.oracle.prompt(
-            said["user"], system=said.get("system"), prefill=said.get("assistant", "")
-        )
+        if prompt[-1]["role"] == "assistant":
+            return self.oracle.prompt(prompt[:-1], prefill=prompt[-1]["content"])
+        return self.oracle.prompt(prompt)
 
     def _next(self, tokens, temperature, top_k, top_p, min_p):
         from oracle import warp

@@ -65,7 +65,7 @@ class Oracle:
         if raw:
             return tuple(self.tokenizer.encode(text + prefill))
         messages = [{"role": "system", "content": system}] if system else []
-        messages.append({"role": "user", "content": text})
+        messages += [{"role": "user", "content": text}] if isinstance(text, str) else text
         chat = self.tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, tokenize=False
         )

@@ -1,10 +1,12 @@
 """The functions that `import lmchoice` offers for asking one question."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
-from lmchoice.answers.asking import ask
+from lmchoice.answers.asking import ask, cost
 from lmchoice.answers.contract import Backend
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.distribution import Distribution
@@ -19,15 +21,46 @@ from lmchoice.answers.question import (
     as_options,
     as_stop,
 )
-from lmchoice.answers.replies import Sampling
+from lmchoice.answers.replies import Cost, Sampling
+from lmchoice.backends.access import Access
+from lmchoice.backends.opening import open_model
 from lmchoice.errors import InputError
 from lmchoice.loading import as_backend
 
 AliasMap = Mapping[Any, int | str | Iterable[int | str]]
+_Arguments = ParamSpec("_Arguments")
+_Result_co = TypeVar("_Result_co", covariant=True)
 
 
+@dataclass(frozen=True)
+class DeferredModel:
+    """A model that is opened only once the question has been checked, as opening may download."""
+
+    name: str
+    access: Access
+
+    @cached_property
+    def backend(self) -> Backend:
+        return open_model(self.name, self.access)
+
+
+class _WithDryRun(Protocol[_Arguments, _Result_co]):
+    @overload
+    def __call__(self, *args: Any, dry_run: Literal[True], **kwargs: Any) -> Cost: ...
+    @overload
+    def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result_co: ...
+
+
+def _with_dry_run(
+    function: Callable[_Arguments, _Result_co | Cost],
+) -> _WithDryRun[_Arguments, _Result_co]:
+    """For type checkers only: the function gives a `Cost` just where `dry_run=True`."""
+    return cast(_WithDryRun[_Arguments, _Result_co], function)
+
+
+@_with_dry_run
 def pick(
-    model: Backend | str | os.PathLike[str],
+    model: Backend | DeferredModel | str | os.PathLike[str],
     prompt: str | Conversation,
     options: Iterable[int | str] | None,
     *,
@@ -50,7 +83,8 @@ def pick(
     orders: Orders | None = None,
     tolerance: float | None = None,
     max_nodes: int | None = None,
-) -> Distribution:
+    dry_run: bool = False,
+) -> Distribution | Cost:
     """The probability that the model answers with each option.
 
     The result is exact if the backend allows, and otherwise comes from 100 replies.
@@ -82,8 +116,10 @@ def pick(
         orders: "all" or a number. The result is the mean over orders, and has an `audit`.
         tolerance: Search every tokenisation, until at most this mass is unexplored.
         max_nodes: The most unfinished replies that a search reads.
+        dry_run: Check the question and ask nothing. The result is then what a server would be sent:
+            `requests`, `input_tokens` and `max_output_tokens`, all 0 for a local model.
     """
-    [found] = sweep(
+    results: list[Distribution] | Cost = sweep(
         model,
         prompt,
         options,
@@ -102,12 +138,14 @@ def pick(
         orders=orders,
         tolerance=tolerance,
         max_nodes=max_nodes,
+        dry_run=dry_run,
     )
-    return found
+    return results if isinstance(results, Cost) else results[0]
 
 
+@_with_dry_run
 def sweep(
-    model: Backend | str | os.PathLike[str],
+    model: Backend | DeferredModel | str | os.PathLike[str],
     prompt: str | Conversation,
     options: Iterable[int | str] | None,
     *,
@@ -126,7 +164,8 @@ def sweep(
     orders: Orders | None = None,
     tolerance: float | None = None,
     max_nodes: int | None = None,
-) -> list[Distribution]:
+    dry_run: bool = False,
+) -> list[Distribution] | Cost:
     """`pick` under each of `decodings` (the standard 29), which share the model's work.
 
     The other parameters are those of `pick`.
@@ -150,4 +189,5 @@ def sweep(
         extract=extract,
     )
     sampling = Sampling(samples, seed, max_tokens)
-    return ask(as_backend(model), question, settings, sampling, search)
+    backend = model.backend if isinstance(model, DeferredModel) else as_backend(model)
+    return (cost if dry_run else ask)(backend, question, settings, sampling, search)

@@ -16,6 +16,7 @@ def draw(
         str | None, Argument(metavar="[MODEL]", help="Leave it out to draw from the target.")
     ] = None,
     prompt: Annotated[str | None, Argument(metavar="[PROMPT]")] = None,
+    messages: flags.Messages = None,
     span: flags.Range = None,
     option: flags.Options = None,
     options_file: flags.OptionsFile = None,
@@ -43,11 +44,10 @@ def draw(
     base_url: flags.BaseUrl = None,
 ) -> None:
     """Take seeded draws from a model's valid answers, or from the target itself."""
+    from lmchoice import api
     from lmchoice.answers import draws, wording
-    from lmchoice.answers.asking import ask
     from lmchoice.answers.distribution import LOW_MASS
     from lmchoice.backends.access import Access
-    from lmchoice.backends.opening import open_model
 
     options = flags.options(span, option, options_file)
     weights = None if target is None else cast(list[float], target.split(","))
@@ -55,20 +55,28 @@ def draw(
     decoding = flags.decoding(temperature, top_p, top_k, min_p, stack)
     d = None
     if model is not None:
-        if prompt is None:
-            raise InputError("give a PROMPT after the MODEL, or neither to draw from the target")
-        aliases = flags.aliases(alias, options_file, options)
-        question = flags.question(
-            prompt, options, raw, system, prefill, stop, template_arg, aliases=aliases
-        )
+        if prompt is None and messages is None:
+            raise InputError(
+                "give a PROMPT after the MODEL (or --messages), or neither to draw from the target"
+            )
+        access = Access(revision, device, precision, trust_remote_code, base_url)
         with redirect_stdout(sys.stderr):  # a model's own code may print
-            [d] = ask(
-                open_model(model, Access(revision, device, precision, trust_remote_code, base_url)),
-                question,
-                [decoding],
+            [d] = api.sweep(
+                api.DeferredModel(model, access),
+                flags.prompt(prompt, messages),
+                options,
+                decodings=[decoding],
+                raw=raw,
+                system=system,
+                prefill=prefill,
+                stop=stop or None,
+                aliases=flags.aliases(alias, options_file, options),
+                template_args=flags.template_args(template_arg),
             )
         for text in wording.notes(d):
             note(text)
+    elif messages is not None:
+        raise InputError("--messages needs a MODEL; draws from the target have no prompt")
     elif temperature is not None or decoding.filters:
         raise InputError("decoding settings need a MODEL; draws from the target have none")
 
@@ -80,7 +88,7 @@ def draw(
     shown = {each: wording.printable(each) for each in options}
     print("\n".join(map(shown.__getitem__, drawn.answers)))
     if d is not None:
-        rare = ", so these answers are rare in its real replies" * (d.valid_mass < LOW_MASS)
+        rare = ", so these answers are rare in its real replies" if d.valid_mass < LOW_MASS else ""
         note(
             f"The model's distribution is {d.kind}. Its valid mass is "
             f"{wording.mass(d.valid_mass)}{rare}."

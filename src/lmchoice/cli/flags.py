@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -12,8 +14,16 @@ from lmchoice.errors import InputError
 
 if TYPE_CHECKING:
     from lmchoice.answers.decoding import Decoding
-    from lmchoice.answers.question import Question
+    from lmchoice.answers.messages import Conversation
 
+Messages = Annotated[
+    str | None,
+    Option(
+        metavar="FILE",
+        help="In place of PROMPT: a JSON list of chat messages, each with a role and content. "
+        "- is standard input.",
+    ),
+]
 Range = Annotated[
     tuple[int, int] | None,
     Option("--range", metavar="LO HI", help="The options are the integers from LO to HI."),
@@ -133,33 +143,41 @@ def aliases(
     return names
 
 
-def question(
-    prompt: str,
-    options: tuple[str, ...],
-    raw: bool,
-    system: str | None,
-    prefill: str,
-    stop: list[str] | None,
-    template_args: list[str] | None,
-    labels: str | None = None,
-    orders: str | None = None,
-    aliases: dict[str, list[str]] | None = None,
-    extract: str | None = None,
-) -> Question:
-    """With no options, it is open."""
-    from lmchoice.answers.question import Prompt, Question, as_aliases, as_stop, typed_orders
+def prompt(text: str | None, messages: str | None) -> str | Conversation:
+    """PROMPT, or what the file that `--messages` names holds."""
+    if text is not None and messages is None:
+        return text
+    if text is not None or messages is None:
+        raise InputError("after the MODEL, give either a PROMPT or --messages FILE")
+    return _read_messages(messages)
 
-    arguments = dict(map(_template_argument, template_args or ()))
-    return Question(
-        Prompt(prompt, raw, system, prefill, arguments),
-        options,
-        as_stop(stop) if stop else None,
-        cast(Any, labels),
-        cast(Any, typed_orders(orders)),
-        open=not options,
-        aliases=as_aliases(aliases, options),
-        extract=extract,
-    )
+
+def _read_messages(name: str) -> Conversation:
+    from lmchoice.answers.messages import as_messages
+    from lmchoice.tables import MAX_BYTES, decode, read_bytes
+
+    source = "standard input" if name == "-" else name
+    data = sys.stdin.buffer.read(MAX_BYTES) if name == "-" else read_bytes(Path(name))
+    text = decode(data, source)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not one JSON list of messages: {error}") from None
+    if isinstance(document, dict) and "messages" in document:
+        # The rest of a request, such as its temperature or tools, would be lost without a word.
+        if others := [key for key in document if key != "messages"]:
+            raise InputError(f"{source} has {others[0]!r:.40} beside its messages: leave that out")
+        document = document["messages"]
+    if not isinstance(document, list):
+        raise InputError(f"{source} must hold a JSON list of messages, between [ and ]")
+    try:
+        return as_messages(document)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def template_args(pairs: list[str] | None) -> dict[str, object]:
+    return dict(map(_template_argument, pairs or ()))
 
 
 def decoding(

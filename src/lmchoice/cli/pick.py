@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -28,7 +28,8 @@ def pick(
             "vllm:NAME or llamacpp:NAME.",
         ),
     ],
-    prompt: Annotated[str, Argument(metavar="PROMPT", help="The user's message.")],
+    prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="The user's message.")] = None,
+    messages: flags.Messages = None,
     span: flags.Range = None,
     option: flags.Options = None,
     options_file: flags.OptionsFile = None,
@@ -75,50 +76,60 @@ def pick(
     dry_run: flags.DryRun = False,
 ) -> None:
     """Give the probability of each answer to a prompt: exact wherever the model allows."""
-    from lmchoice.answers.asking import ask, cost
+    from lmchoice import api
     from lmchoice.answers.decoding import standard_sweep
-    from lmchoice.answers.question import Search
-    from lmchoice.answers.replies import Meter, Sampling
+    from lmchoice.answers.question import typed_orders
+    from lmchoice.answers.replies import Cost, Meter
     from lmchoice.backends.access import Access
-    from lmchoice.backends.opening import open_model
     from lmchoice.files import check_writable
 
-    search = Search.of(is_open, tolerance, max_nodes)
     if is_open and (span or option or options_file):
         raise InputError("--open finds the answers itself: leave out the options")
     options: tuple[str, ...] = ()
     if not is_open:
+        searched = tolerance is not None
         options = flags.options(
-            span, option, options_file, searched=bool(search), labelled=bool(labels)
+            span, option, options_file, searched=searched, labelled=bool(labels)
         )
-    aliases = flags.aliases(alias, options_file, options)
-    question = flags.question(
-        prompt, options, raw, system, prefill, stop, template_arg, labels, orders, aliases, extract
-    )
     if sweep and any(each is not None for each in (temperature, top_p, top_k, min_p)):
         raise InputError("--sweep has its own settings: leave out --temperature and the filters")
     decoding = flags.decoding(temperature, top_p, top_k, min_p, stack)
-    decodings = standard_sweep(decoding.stack) if sweep else (decoding,)
-    sampling = Sampling(samples, seed, max_tokens)
     limits = concurrency, timeout, Meter(max_requests)
     access = Access(revision, device, precision, trust_remote_code, base_url, None, *limits)
     if csv is not None:
-        check_writable(csv, inputs=[options_file])
+        check_writable(csv, inputs=[options_file, Path(messages) if messages else None])
 
+    deferred = api.DeferredModel(model, access)
     with redirect_stdout(sys.stderr):  # a model's own code may print
-        opened = open_model(model, access)
-        if not dry_run:
-            results = ask(opened, question, decodings, sampling, search)
-        else:
-            planned = cost(opened, question, decodings, sampling, search)
-    if not dry_run:
-        _print(opened, results, as_json, show_all, csv)
-    elif as_json:
-        print_json({"model": model, **asdict(planned)})
-    else:
-        print(
-            f"This would send {planned}." if opened.meter else "No server would be sent anything."
+        results: list[Distribution] | Cost = api.sweep(
+            deferred,
+            flags.prompt(prompt, messages),
+            None if is_open else options,
+            decodings=standard_sweep(decoding.stack) if sweep else [decoding],
+            raw=raw,
+            system=system,
+            prefill=prefill,
+            stop=stop or None,
+            aliases=flags.aliases(alias, options_file, options),
+            extract=extract,
+            template_args=flags.template_args(template_arg),
+            samples=samples,
+            seed=seed,
+            max_tokens=max_tokens,
+            labels=cast(Any, labels),
+            orders=cast(Any, typed_orders(orders)),
+            tolerance=tolerance,
+            max_nodes=max_nodes,
+            dry_run=dry_run,
         )
+    if not isinstance(results, Cost):
+        _print(deferred.backend, results, as_json, show_all, csv)
+    elif as_json:
+        print_json({"model": model, **asdict(results)})
+    elif results.requests:
+        print(f"This would send {results}.")
+    else:
+        print("No server would be sent anything.")
 
 
 def _print(
