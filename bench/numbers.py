@@ -16,11 +16,11 @@ from transformers import (
 from bench.peers import spellings
 from bench.timing import run_parts, side_by_side, timed, verdict
 from lmchoice.backends.access import Access
-from lmchoice.numbers.collect import collect
-from lmchoice.numbers.results import Results
-from lmchoice.runner.runner import Machine, Runner
+from lmchoice.kinds import read_study
+from lmchoice.numbers.collect import NumberJob
+from lmchoice.numbers.results import NumberResults
+from lmchoice.runner.runner import Runner, RunOptions
 from lmchoice.store.folder import open_folder
-from lmchoice.studies import read_study
 from tests.planted import write_run
 
 RANGES = [5, 10, 20, 30, 100]
@@ -71,9 +71,9 @@ def protocol(scratch):
 
     def ours():
         with open_folder(scratch / f"protocol{len(found)}", create="numbers") as folder:
-            runner = Runner(folder, "float32", Machine(Access(device="cpu"), quiet=True))
-            folder.manifest.contents = collect(study, runner, ())
-            found.append(Results.read(folder))
+            runner = Runner(folder, "float32", RunOptions(Access(device="cpu"), quiet=True))
+            folder.manifest.contents = NumberJob(study, runner, ()).collect()
+            found.append(NumberResults.read(folder))
 
     seconds = side_by_side({"ours": ours}, rounds=5)
     seconds |= side_by_side({"paper": partial(papers_method, found[0])}, rounds=1)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from lmchoice.decisions.api import check, fit
     from lmchoice.loading import load
     from lmchoice.logs.tally import Tally, tally
+    from lmchoice.many import pick_many
+    from lmchoice.results.results import Results
     from lmchoice.studies import Run, compare, rebuild_report, run
 
 __all__ = [
@@ -23,6 +25,7 @@ __all__ = [
     "InputError",
     "LmchoiceError",
     "ModelError",
+    "Results",
     "Run",
     "ServiceError",
     "StorageError",
@@ -33,6 +36,7 @@ __all__ = [
     "fit",
     "load",
     "pick",
+    "pick_many",
     "rebuild_report",
     "run",
     "sweep",
@@ -49,6 +53,8 @@ _HOMES = {
     "load": "loading",
     "pick": "api",
     "sweep": "api",
+    "pick_many": "many",
+    "Results": "results.results",
     "Draws": "answers.draws",
     "draw": "answers.draws",
     "Run": "studies",

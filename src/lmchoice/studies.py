@@ -3,52 +3,43 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
-from difflib import get_close_matches
-from importlib import import_module
-from importlib.resources import files
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
+from lmchoice.answers.contract import Backend
 from lmchoice.answers.replies import Meter
 from lmchoice.backends.access import Access
 from lmchoice.cluster import connect
 from lmchoice.errors import InputError, StorageError
-from lmchoice.runner.runner import DryRunError, Machine, Runner
+from lmchoice.kinds import KINDS, PathLike, read_study
+from lmchoice.loading import as_backend
+from lmchoice.results.results import HasResults, Results
+from lmchoice.runner.job import Job
+from lmchoice.runner.models import ModelRef
+from lmchoice.runner.runner import Runner, RunOptions
 from lmchoice.runner.settings import Study
-from lmchoice.runner.studyfile import StudyFile
-from lmchoice.store.folder import RunFolder, is_run_folder, open_folder
+from lmchoice.store.folder import Manifest, RunFolder, is_run_folder, memory_folder, open_folder
 
-PathLike = str | os.PathLike[str]
+if TYPE_CHECKING:
+    import pandas as pd
 
-# Each kind's package and the class of its file. The package holds builtin.yaml, quick.yaml,
-# schema.py and collect.py.
-_KINDS = {
-    "numbers": ("numbers", "NumberStudy"),
-    "decisions": ("decisions.study", "DecisionStudy"),
-    "survey": ("surveys", "Survey"),
-}
-# The module whose `build_report` reads each kind of run folder.
-_REPORTS = {
-    "numbers": "numbers.report",
-    "decisions": "decisions.study.report",
-    "survey": "surveys.report",
-    "comparison": "numbers.compare",
-    "survey comparison": "surveys.compare",
-    "tally": "logs.report",
-    "fit": "decisions.reports.fit",
-    "check": "decisions.reports.check",
-}
-_COMPARISONS = {"numbers": "comparison", "survey": "survey comparison"}
+Model = Backend | PathLike
 
 
 @dataclass(frozen=True)
-class Run:
-    """A run folder with its report written. `summary` is what summary.json holds."""
+class Run(HasResults):
+    """A run folder with its report written. `summary` is what summary.json holds.
+
+    `rows`, `distributions` and `metrics` are those of `results`, read when first asked for.
+    """
 
     path: Path
     summary: dict[str, Any]
+    # The folder's index as this run left it: a later run there changes it, but never a record.
+    _manifest: Manifest | None = field(default=None, compare=False, repr=False)
+    _given: "pd.DataFrame | None" = field(default=None, compare=False, repr=False)
 
     @property
     def failures(self) -> dict[str, str]:
@@ -60,49 +51,24 @@ class Run:
         """Every model finished, and every threshold is met."""
         return not (self.failures or self.summary.get("breaches"))
 
+    @cached_property
+    def results(self) -> Results:
+        if self._manifest is None:
+            raise InputError("a dry run has no results")
+        with open_folder(self.path) as folder:
+            results = _results(RunFolder(self.path, self._manifest, folder.records))
+        if self._given is None:
+            return results
+        from lmchoice.surveys.reading import with_columns
 
-def builtin_text(kind: str, file: str = "builtin") -> str:
-    if kind not in _KINDS:
-        raise InputError(f"{kind!r} is not a built-in study; there is: {', '.join(_KINDS)}")
-    return files(f"lmchoice.{_KINDS[kind][0]}").joinpath(f"{file}.yaml").read_text(encoding="utf-8")
-
-
-def read_study(
-    study: PathLike, *, quick: bool = False, changes: Mapping[str, object] | None = None
-) -> Study:
-    """A built-in's name, or a file. Those of `changes` that are not None replace its keys."""
-    name = os.fspath(study)
-    if name in _KINDS:
-        file = StudyFile(builtin_text(name), f"the built-in study {name}")
-    elif not Path(name).exists():
-        raise InputError(f"{name} is neither a file nor a built-in study ({', '.join(_KINDS)})")
-    elif quick:
-        raise InputError("--quick goes with a built-in study; in a file, set the sizes yourself")
-    else:
-        file = StudyFile.read(Path(name))
-    kind = file.data.get("kind")
-    if "kind" not in file.data and (
-        near := get_close_matches("kind", list(file.data), n=1, cutoff=0.7)
-    ):
-        raise InputError(f"{file.at((near[0],))}: unknown key {near[0]!r}; did you mean 'kind'?")
-    if not isinstance(kind, str) or kind not in _KINDS:
-        raise InputError(f"{file.at(('kind',))}: `kind` must be one of: {', '.join(_KINDS)}")
-    overrides = StudyFile(builtin_text(kind, "quick"), "quick").data if quick else {}
-    overrides |= {key: value for key, value in (changes or {}).items() if value is not None}
-    schema: type[Study] = getattr(
-        import_module(f"lmchoice.{_KINDS[kind][0]}.schema"), _KINDS[kind][1]
-    )
-    if foreign := [key for key in overrides if key not in schema.model_fields]:
-        raise InputError(f"--{foreign[0].replace('_', '-')} goes with a survey, not with {kind}")
-    defaults = StudyFile(builtin_text(kind), kind).data if schema.completed_by_builtin else {}
-    return file.validate(schema, defaults, overrides)
+        return with_columns(results, self._given)
 
 
 def run(
-    study: PathLike,
+    study: PathLike | Mapping[str, Any],
     out: PathLike,
     *,
-    models: Sequence[str] = (),
+    models: Model | Sequence[Model] = (),
     quick: bool = False,
     precision: str | None = None,
     device: str = "auto",
@@ -114,6 +80,7 @@ def run(
     timeout: float = Access.timeout,
     dry_run: bool = False,
     quiet: bool = False,
+    verbose: bool = False,
     ray: str | None = None,
     labels: str | None = None,
     orders: int | str | None = None,
@@ -122,25 +89,50 @@ def run(
     min_valid_mass: float | None = None,
     max_flip_rate: float | None = None,
 ) -> Run:
-    """Compute what the folder `out` lacks of a study, and write its report.
+    """Compute what a folder lacks of a study, and write its report.
 
-    `study` is a YAML file or a built-in's name. `models` and `precision` replace the study's own.
     A model that fails, or meets `max_requests`, is listed in the result's `failures`, and the
-    others finish. With `free_weights`, weights that had to be downloaded are deleted after use.
-    A `dry_run` computes and writes nothing; its summary holds what each served model would cost.
-    `ray` is the address of a cluster for the local models.
-    `labels`, `orders`, `extract` and the three thresholds replace a survey's keys.
+    others finish.
+
+    Args:
+        study: A YAML file, a built-in's name, or a dict with a file's keys. In a dict, a survey's
+            `table` may be a DataFrame.
+        out: The run folder.
+        models: Names, or what `load` gives, in place of the study's models.
+        quick: Use a built-in's smallest useful size.
+        precision: In place of the study's: "auto", "float32", "bfloat16" or "float16".
+        device: For local models: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        free_weights: Delete weights that had to be downloaded, once they have been used.
+        trust_remote_code: Run Python code that comes with a model.
+        base_url: Where the served models are.
+        concurrency: Requests in flight at once.
+        max_requests: Send no more than this, retries included.
+        timeout: Seconds to wait for one answer.
+        dry_run: Compute and write nothing. The summary has what each served model would cost.
+        quiet: Show no progress.
+        verbose: Show the traceback of an unexpected error that stops a model.
+        ray: The address of a Ray cluster, for local models given by name.
+        labels: In place of a survey's key of that name. So are the rest.
+        orders: "all", or a number of orders.
+        extract: Where a reply holds its answer.
+        max_tv: The largest distance from a target that passes.
+        min_valid_mass: The least valid mass that passes.
+        max_flip_rate: The largest flip rate that passes.
     """
-    changes = {"precision": precision, "labels": labels, "orders": orders, "max_tv": max_tv}
-    changes |= {
+    if isinstance(study, Mapping) and _holds_loaded(study.get("models")):
+        study, models = {k: v for k, v in study.items() if k != "models"}, models or study["models"]
+    changes = {
+        "precision": precision,
+        "labels": labels,
+        "orders": orders,
+        "extract": extract,
+        "max_tv": max_tv,
         "min_valid_mass": min_valid_mass,
         "max_flip_rate": max_flip_rate,
-        "extract": extract,
     }
     settings = read_study(study, quick=quick, changes=changes)
     if ray is not None and free_weights:
         raise InputError("--free-weights does not go with --ray: each worker uses its own cache")
-    names = [models] if isinstance(models, str) else list(dict.fromkeys(map(os.fspath, models)))
     access = Access(
         device=device,
         trust_remote_code=trust_remote_code,
@@ -149,68 +141,123 @@ def run(
         timeout=timeout,
         meter=Meter(max_requests),
     )
+    refs = model_refs(models)
     with connect(ray) as cluster:
-        return _run(
-            settings, Path(out), names, Machine(access, free_weights, dry_run, quiet, cluster)
+        options = RunOptions(access, free_weights, quiet, verbose, cluster)
+        return (_plan if dry_run else _run)(settings, Path(out), refs, options)
+
+
+def model_refs(models: Model | Sequence[Model]) -> list[ModelRef]:
+    """One model or several, each by name or loaded."""
+    listed: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
+    return list(
+        dict.fromkeys(
+            ModelRef(os.fspath(model))
+            if isinstance(model, str | os.PathLike)
+            else ModelRef.of(as_backend(model))
+            for model in listed
         )
+    )
 
 
-def _run(study: Study, out: Path, models: list[str], machine: Machine) -> Run:
-    collect = import_module(f"lmchoice.{_KINDS[study.kind][0]}.collect").collect
-    with ExitStack() as stack:
-        path = out
-        if machine.dry_run and not is_run_folder(path):
-            path = Path(stack.enter_context(TemporaryDirectory()))
-        folder = stack.enter_context(open_folder(path, create=study.kind))
-        runner = Runner(folder, study.precision, machine)
-        try:
-            folder.manifest.contents = collect(study, runner, models)
-        except DryRunError as planned:
-            costs = {name: asdict(cost) for name, cost in planned.costs.items()}
-            findings = [f"{name}: {cost}." for name, cost in planned.costs.items()]
-            findings = findings or ["No server would be sent anything."]
-            return Run(out, {"costs": costs, "findings": findings, "failures": runner.failures})
+def _holds_loaded(models: Any) -> bool:
+    listed = models if isinstance(models, list | tuple) else [models]
+    return any(not isinstance(model, str | os.PathLike | Mapping | None) for model in listed)
+
+
+def _job(
+    study: Study, folder: RunFolder, models: list[ModelRef], options: RunOptions
+) -> tuple[Job, Runner]:
+    runner = Runner(folder, study.precision, options)
+    return KINDS[study.kind].part("job")(study, runner, models), runner
+
+
+def _run(study: Study, out: Path, models: list[ModelRef], options: RunOptions) -> Run:
+    with open_folder(out, create=study.kind) as folder:
+        job, _ = _job(study, folder, models, options)
+        folder.manifest.contents = job.collect()
         folder.save_manifest()
-        return _report(folder)
+        return Run(out, write_report(folder), folder.manifest, job.given)
+
+
+def _plan(study: Study, out: Path, models: list[ModelRef], options: RunOptions) -> Run:
+    opened = (
+        open_folder(out, create=study.kind) if is_run_folder(out) else memory_folder(study.kind)
+    )
+    with opened as folder:
+        job, runner = _job(study, folder, models, options)
+        costs = job.costs()
+    findings = [f"{name}: {cost}." for name, cost in costs.items()]
+    summary = {
+        "costs": {name: asdict(cost) for name, cost in costs.items()},
+        "findings": findings or ["No server would be sent anything."],
+        "failures": runner.failures,
+    }
+    return Run(out, summary)
 
 
 def rebuild_report(path: PathLike) -> Run:
-    """Write a run folder's page, tables and figures again. No model is needed."""
-    with open_folder(Path(path)) as folder:
-        return _report(folder)
+    """Write a run folder's page, tables and figures again. No model is needed.
 
-
-def compare(first: PathLike, second: PathLike, out: PathLike | None = None) -> dict[str, Any]:
-    """How far two surveys, or two runs of the number study, differ on what they share.
-
-    With `out`, that folder gets a report as well.
+    Args:
+        path: The run folder.
     """
+    with open_folder(Path(path)) as folder:
+        return Run(folder.path, write_report(folder), folder.manifest)
+
+
+def compare(
+    first: Results | HasResults | PathLike,
+    second: Results | HasResults | PathLike,
+    out: PathLike | None = None,
+) -> dict[str, Any]:
+    """How far two sets of results differ, on the rows that they share.
+
+    Args:
+        first: What `pick_many`, `run` or `tally` gave, or a run folder.
+        second: The same, of any kind.
+        out: A folder for a report.
+    """
+    sides = [each.path if _is_number_run(each) else each for each in (first, second)]
     with ExitStack() as stack:
-        a = stack.enter_context(open_folder(Path(first)))
-        same = Path(first).resolve() == Path(second).resolve()
-        b = a if same else stack.enter_context(open_folder(Path(second)))
-        if (kind := _COMPARISONS.get(a.manifest.kind)) is None:
-            raise InputError(
-                f"{first} holds a {a.manifest.kind} run, not a survey or a number study"
-            )
-        if a.manifest.kind != b.manifest.kind:
-            raise InputError(
-                f"{first} holds a {a.manifest.kind} run, and {second} a {b.manifest.kind} run"
-            )
-        comparison = import_module(f"lmchoice.{_REPORTS[kind]}")
-        contents = comparison.compare(a, b)
+        opened: dict[Path, RunFolder] = {}
+        for path in {Path(s).resolve() for s in sides if isinstance(s, str | os.PathLike)}:
+            opened[path] = stack.enter_context(open_folder(path))
+        a, b = (opened[Path(s).resolve()] if isinstance(s, str | os.PathLike) else s for s in sides)
+        # The number study has an analysis of its own for two runs, by temperature.
+        if all(isinstance(side, RunFolder) and side.manifest.kind == "numbers" for side in (a, b)):
+            kind, contents = "comparison", KINDS["comparison"].part("compare")(a, b)
+        else:
+            kind = "survey comparison"
+            contents = KINDS[kind].part("compare")(_results(a), _results(b))
     if out is None:
-        return dict(comparison.summarise(contents))
+        return dict(KINDS[kind].part("summarise")(contents))
     with open_folder(Path(out), create=kind) as folder:
         folder.manifest.contents = contents
-        return _report(folder).summary
+        return write_report(folder)
 
 
-def _report(folder: RunFolder) -> Run:
+def _is_number_run(side: object) -> TypeGuard[Run]:
+    return isinstance(side, Run) and side.summary.get("kind") == "numbers"
+
+
+def _results(source: object) -> Results:
+    if isinstance(source, Results | HasResults):
+        return source if isinstance(source, Results) else source.results
+    if not isinstance(source, RunFolder):
+        raise InputError(f"expected results, a run or a run folder; got {type(source).__name__}")
+    if (kind := KINDS.get(source.manifest.kind)) is None or kind.results is None:
+        raise InputError(f"{source.path} holds a {source.manifest.kind} run, which has no answers")
+    results: Results = kind.part("results")(source)
+    return results
+
+
+def write_report(folder: RunFolder) -> dict[str, Any]:
+    """Gives its summary."""
     from lmchoice.report.publish import publish
 
-    if (module := _REPORTS.get(folder.manifest.kind)) is None:
+    if (kind := KINDS.get(folder.manifest.kind)) is None:
         raise StorageError(f"{folder.path} holds a {folder.manifest.kind} run: upgrade lmchoice")
-    report = import_module(f"lmchoice.{module}").build_report(folder)
+    report = kind.part("report")(folder)
     publish(report, folder)
-    return Run(folder.path, dict(report.summary))
+    return dict(report.summary)

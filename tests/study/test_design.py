@@ -15,7 +15,7 @@ from lmchoice.decisions.study.design import dominance, has_dominant, presentatio
 from lmchoice.decisions.study.features import principal_components
 from lmchoice.decisions.study.questions import Questions
 from lmchoice.decisions.study.stimuli import Stimuli
-from lmchoice.studies import read_study
+from lmchoice.kinds import read_study
 
 
 @given(st.integers(5, 12), st.integers(2, 25), st.none() | st.integers(1, 8), st.integers(0, 99))

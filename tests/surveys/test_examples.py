@@ -7,6 +7,7 @@ import pytest
 from conftest import SMOL
 
 import lmchoice
+from lmchoice.kinds import read_study
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -19,7 +20,7 @@ def run(name, out, **changes):
 
 def test_the_judge_scores_as_pick_does(tmp_path, smol):
     run("judge", tmp_path)
-    study = lmchoice.studies.read_study(EXAMPLES / "judge" / "survey.yaml")
+    study = read_study(EXAMPLES / "judge" / "survey.yaml")
     text = "Question: Why does the Moon shine?\nAnswer: Its surface is on fire."
     asked = {"system": study.system, "prefill": study.prefill, "stop": study.stop}
     d = lmchoice.pick(smol, text, range(1, 11), **asked)

@@ -22,6 +22,10 @@ def total_variation(probabilities: Floats, target: Floats | None = None) -> Floa
     return np.asarray(np.abs(probabilities - other).sum(-1) / 2)
 
 
+# Distances from a target, each of which is a column wherever results are rows.
+DISTANCES = {"tv": total_variation}
+
+
 def entropy_deficit(probabilities: Floats) -> Floats:
     """ln N minus the entropy, in nats."""
     logs = np.log(np.where(probabilities > 0, probabilities, 1))

@@ -56,6 +56,9 @@ def run(
     max_requests: flags.MaxRequests = None,
     timeout: flags.Timeout = 120,
     dry_run: flags.DryRun = False,
+    verbose: Annotated[
+        bool, Option("--verbose", help="Show the traceback of an unexpected error.")
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Run a study and write its report. The same command again resumes."""
@@ -77,6 +80,7 @@ def run(
                 max_requests=max_requests,
                 timeout=timeout,
                 dry_run=dry_run,
+                verbose=verbose,
                 ray=ray,
                 labels=labels,
                 orders=orders,
@@ -108,7 +112,7 @@ def init(
 ) -> None:
     """Write a built-in study as a commented file to edit."""
     from lmchoice.files import write_text
-    from lmchoice.studies import builtin_text
+    from lmchoice.kinds import builtin_text
 
     text = builtin_text(study)
     path = out or Path(f"{study}.yaml")
@@ -132,7 +136,7 @@ def compare(
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write a report here.")] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Say how far two surveys, or two runs of the number study, differ."""
+    """Say how far two runs differ: surveys, studies or tallied logs."""
     from lmchoice import studies
 
     summary = studies.compare(first, second, out)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-from lmchoice.answers.distribution import BARELY_ANSWERED, to_frame
+from lmchoice.answers.distribution import BARELY_ANSWERED
 from lmchoice.answers.reader import MISSES
 from lmchoice.answers.wording import event, percent, printable, quote
 from lmchoice.errors import StorageError
@@ -24,6 +24,7 @@ from lmchoice.report.parts import (
     records,
 )
 from lmchoice.report.prose import counted, listed
+from lmchoice.results.results import by_option
 from lmchoice.store.folder import RunFolder
 
 _SIMULATED_OPTIONS = 100_000  # over distinct sizes of group; later groups get no noise range
@@ -92,11 +93,9 @@ def report_of(tallies: list[Tally]) -> Report:
 
 def _distributions(tallies: list[Tally]) -> pd.DataFrame:
     kept = ["option", "count", "joint", "probability", "lower", "upper", "kind"]
-    table = to_frame(each.distribution for each in tallies)[kept]
-    table.insert(0, "group", [each.label for each in tallies for _ in each.distribution.options])
-    sizes = [len(tally.distribution.options) for tally in tallies]
     counts = pd.DataFrame(map(_counts, tallies))
-    return table.join(counts.take(np.repeat(counts.index, sizes)).reset_index(drop=True))
+    labels = counts.assign(group=[tally.label for tally in tallies])
+    return by_option(labels, [t.distribution for t in tallies])[["group", *kept, *counts.columns]]
 
 
 def _counts(tally: Tally) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,8 @@ from lmchoice.answers.wording import printable
 from lmchoice.errors import InputError
 from lmchoice.logs.endings import Endings
 from lmchoice.logs.reading import Log, column_at, read_log
-from lmchoice.store.folder import check_spares, open_folder
+from lmchoice.results.results import HasResults, Results
+from lmchoice.store.folder import RunFolder, check_spares, open_folder
 from lmchoice.tables import Table
 from lmchoice.tables.table import as_text
 
@@ -52,6 +53,24 @@ class Tally:
         return {"group": self.group, **self.distribution.to_dict(), "failed": self.failed}
 
 
+class Tallies(HasResults, list[Tally]):
+    """A list of groups. As `results`, each is a row, whose `model` is the log's name."""
+
+    @property
+    def results(self) -> Results:
+        labels = pd.DataFrame(
+            {"model": each.distribution.source.model, "decoding": "not known", "row": each.label}
+            for each in self
+        )
+        results = Results.of(labels, [each.distribution for each in self])
+        given = pd.DataFrame([each.group for each in self], index=labels.index)
+        return replace(results, given=given, notes=self[0].distribution.prompt.notes)
+
+
+def read_results(folder: RunFolder) -> Results:
+    return read_tallies(folder.contents).results
+
+
 def tally(
     log: str | os.PathLike[str] | pd.DataFrame,
     column: str | None = None,
@@ -63,7 +82,7 @@ def tally(
     aliases: Mapping[Any, int | str | Iterable[int | str]] | None = None,
     extract: str | None = None,
     out: str | os.PathLike[str] | None = None,
-) -> list[Tally]:
+) -> Tallies:
     """Count logged replies: a `Tally` for each group, in order of first appearance.
 
     Any column may be given as a dotted path into nested data: `choices.0.message.content`.
@@ -164,7 +183,7 @@ def _integers(table: Table, name: str) -> pd.Series:
     return pd.Series(values.astype(int), index=table.frame.index)
 
 
-def read_tallies(contents: dict[str, Any]) -> list[Tally]:
+def read_tallies(contents: dict[str, Any]) -> Tallies:
     """Parse the replies that `contents` holds raw. A folder of format 1 has only some keys."""
     aliases = tuple(map(tuple, contents.get("aliases", ())))
 
@@ -180,7 +199,7 @@ def read_tallies(contents: dict[str, Any]) -> list[Tally]:
         return question, reader
 
     source = Source(contents["log"], "log", "", "unknown", "unknown")
-    tallies, size = [], 0
+    tallies, size = Tallies(), 0
     endings = Endings(reply for entry in contents["groups"] for reply in entry["replies"])
     notes = *contents.get("notes", ()), *endings.notes, *_look_alikes(contents["groups"])
     prompt = Rendered("", (), raw=False, notes=notes)

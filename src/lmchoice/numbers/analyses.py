@@ -12,7 +12,7 @@ import pandas as pd
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.reader import MISSES
 from lmchoice.numbers import heuristics
-from lmchoice.numbers.results import LABELS, SETTING, Results
+from lmchoice.numbers.results import LABELS, SETTING, NumberResults
 from lmchoice.numbers.schema import INTEGERS
 
 SUMMARIES = ["valid_mass", "tv", "tv_normalized", "entropy_deficit", "support", "mode", "p_mode"]
@@ -51,7 +51,7 @@ def leaning(row: Any, parity: float) -> str:
 
 @dataclass(frozen=True)
 class Analyses:
-    results: Results
+    results: NumberResults
 
     def spread(self, rows: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
         """The first wording's median and quartiles, and the range of medians over wordings."""

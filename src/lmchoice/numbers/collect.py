@@ -5,13 +5,14 @@ from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
 
-from lmchoice.answers.replies import Sampling
+from lmchoice.answers.replies import Cost, Sampling
 from lmchoice.answers.validation import count_answers
 from lmchoice.backends.access import service_of
 from lmchoice.errors import InputError, LmchoiceError
 from lmchoice.numbers.lines import labels, pair_up
 from lmchoice.numbers.schema import INTEGERS, Choice, NumberStudy, Wording
-from lmchoice.runner.cells import AskCell, CheckCell, ModelRef, Outcome
+from lmchoice.runner.cells import AskCell, Cell, CheckCell, Outcome
+from lmchoice.runner.models import ModelRef, labelled
 from lmchoice.runner.reading import index_entry
 from lmchoice.runner.runner import Runner
 from lmchoice.store.folder import software
@@ -19,37 +20,52 @@ from lmchoice.store.folder import software
 Labelled = tuple[dict[str, Any], AskCell]
 
 
-def collect(study: NumberStudy, runner: Runner, models: Sequence[str]) -> dict[str, Any]:
-    """Compute what is missing. `models`, if any, replace the study's."""
-    if models:
-        lines = pair_up(models, partial(_inspect, runner))
-        for line in lines:
-            runner.progress.say(f"base: {line.base or 'none'}; tuned: {line.tuned or 'none'}")
-        study = study.model_copy(update={"models": tuple(lines)})
-    cells = list(_cells(study))
-    if not cells:
-        raise InputError(f"no model suits the conditions {', '.join(study.conditions)}")
-    sampled = _validation_cells(study, cells)
-    outcomes = runner.run([*(cell for _, cell in cells), *sampled.values()])
+class NumberJob:
+    """`models`, if there are any, replace the study's."""
 
-    entries = {
-        place: label | index_entry(outcome)
-        for place, ((label, _), outcome) in enumerate(zip(cells, outcomes, strict=False))
-        if outcome is not None
-    }
-    numbers = {place: number for number, place in enumerate(entries)}
-    return {
-        "study": study.model_dump(mode="json"),
-        "software": software(["torch", "transformers"]),
-        "failures": runner.failures,
-        "decodings": [asdict(decoding) for decoding in study.settings],
-        "cells": list(entries.values()),
-        "validation": [
-            {"cell": numbers[place], **_tally(cell, outcome, runner)}
-            for (place, cell), outcome in zip(sampled.items(), outcomes[len(cells) :], strict=True)
-            if outcome is not None and place in entries
-        ],
-    }
+    given = None
+
+    def __init__(self, study: NumberStudy, runner: Runner, models: Sequence[ModelRef]) -> None:
+        if any(model.loaded for model in models):
+            raise InputError(
+                "the number study pairs its models by name: give names, not loaded ones"
+            )
+        if models:
+            lines = pair_up([model.name for model in models], partial(_inspect, runner))
+            for line in lines:
+                runner.progress.say(f"base: {line.base or 'none'}; tuned: {line.tuned or 'none'}")
+            study = study.model_copy(update={"models": tuple(lines)})
+        self._study, self._runner, self._asked = study, runner, list(_cells(study))
+        if not self._asked:
+            raise InputError(f"no model suits the conditions {', '.join(study.conditions)}")
+        self._checks = _validation_cells(study, self._asked)
+        self._cells: list[Cell] = [*(cell for _, cell in self._asked), *self._checks.values()]
+
+    def costs(self) -> dict[str, Cost]:
+        return self._runner.check(self._cells)[0]
+
+    def collect(self) -> dict[str, Any]:
+        study, runner = self._study, self._runner
+        outcomes = runner.run(self._cells)
+        entries = {
+            place: label | index_entry(outcome)
+            for place, ((label, _), outcome) in enumerate(zip(self._asked, outcomes, strict=False))
+            if outcome is not None
+        }
+        numbers = {place: number for number, place in enumerate(entries)}
+        checked = zip(self._checks.items(), outcomes[len(self._asked) :], strict=True)
+        return {
+            "study": study.model_dump(mode="json"),
+            "software": software(["torch", "transformers"]),
+            "failures": runner.failures,
+            "decodings": [asdict(decoding) for decoding in study.settings],
+            "cells": list(entries.values()),
+            "validation": [
+                {"cell": numbers[place], **_tally(cell, outcome, runner)}
+                for (place, cell), outcome in checked
+                if outcome is not None and place in entries
+            ],
+        }
 
 
 def _inspect(runner: Runner, name: str) -> tuple[bool, object] | None:
@@ -72,14 +88,17 @@ def _cells(study: NumberStudy) -> Iterator[Labelled]:
     ]
     question, settings = cache(study.question), study.settings
     sampling = Sampling(seed=study.seed, max_tokens=study.max_tokens)
+    checkpoints = (line.checkpoint(each) for line in study.models for each in study.conditions)
+    models = labelled(filter(None, checkpoints))
     for line, name in zip(study.models, labels(study.models), strict=True):
         for condition in study.conditions:
-            if (model := line.checkpoint(condition)) is None:
+            if (checkpoint := line.checkpoint(condition)) is None:
                 continue
+            model = models[checkpoint]
             for texts, n in asked:
                 label = {
                     "line": name,
-                    "model": model.name + (f"@{model.revision}" if model.revision else ""),
+                    "model": model.label,
                     "condition": condition,
                     "task": texts.name if isinstance(texts, Choice) else INTEGERS,
                     "wording": texts.name,

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure as Canvas
 
 from lmchoice.answers.metrics import total_variation
 from lmchoice.errors import InputError
-from lmchoice.numbers.results import LABELS, Results
+from lmchoice.numbers.results import LABELS, NumberResults
 from lmchoice.report.parts import Bullets, Figure, Report, Section, Table, records
 from lmchoice.store.folder import RunFolder
 
@@ -17,7 +17,7 @@ _MATCHED = [*LABELS[1:], "decoding"]
 
 def compare(a: RunFolder, b: RunFolder) -> dict[str, Any]:
     """Plain data: a line for each row that both runs have, and neither excludes everywhere."""
-    first, second = Results.read(a), Results.read(b)
+    first, second = NumberResults.read(a), NumberResults.read(b)
     if set(first.study.stop) != set(second.study.stop):
         raise InputError("the runs have different stop rules, so they measure different events")
     left, right = (each.rows.drop_duplicates(_MATCHED) for each in (first, second))

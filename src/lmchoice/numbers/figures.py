@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from lmchoice.numbers.analyses import Analyses
 from lmchoice.numbers.heuristics import MEASURES
-from lmchoice.numbers.results import Results
+from lmchoice.numbers.results import NumberResults
 from lmchoice.report.figures import COLOURS, GREY
 from lmchoice.report.parts import Figure
 
@@ -163,7 +163,7 @@ def sampler(analyses: Analyses) -> list[Figure]:
     return [] if table.empty else [Figure("sampler", caption, draw, (7, 2.8))]
 
 
-def validation(results: Results) -> list[Figure]:
+def validation(results: NumberResults) -> list[Figure]:
     exact, sampled = [], []
     for check in results.contents["validation"]:
         exact += results.validated_joint(check).tolist()

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from lmchoice.runner.cells import ModelRef
+from lmchoice.runner.models import ModelRef
 from lmchoice.runner.settings import BaseUrl, ModelName, Name
 from lmchoice.runner.studyfile import Settings
 

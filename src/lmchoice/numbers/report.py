@@ -1,13 +1,16 @@
 """A number study's report, from its folder alone."""
 
+from itertools import starmap
+
 import pandas as pd
 
+from lmchoice.answers.contract import Source
 from lmchoice.answers.reader import MISSES
 from lmchoice.numbers import figures
 from lmchoice.numbers.analyses import Analyses
 from lmchoice.numbers.findings import basis, findings, inexact
 from lmchoice.numbers.heuristics import MEASURES
-from lmchoice.numbers.results import LABELS, Results
+from lmchoice.numbers.results import LABELS, NumberResults
 from lmchoice.numbers.schema import INTEGERS
 from lmchoice.numbers.validation import FALSE_ALARMS, reply_table, validation_table
 from lmchoice.report.explorer import View, explorer
@@ -23,6 +26,7 @@ from lmchoice.report.parts import (
     tabled,
 )
 from lmchoice.report.prose import counted, unread_replies, versions
+from lmchoice.runner.models import changed_model
 from lmchoice.store.folder import RunFolder
 
 _SUMMARISED = (
@@ -38,7 +42,7 @@ _SUMMARISED = (
 
 
 def build_report(folder: RunFolder) -> Report:
-    results = Results.read(folder)
+    results = NumberResults.read(folder)
     analyses = Analyses(results)
     tables = analyses.tables() | {
         "validation": validation_table(results),
@@ -50,6 +54,7 @@ def build_report(folder: RunFolder) -> Report:
     failures = results.contents["failures"]
     cautions = [f"Not run to the end: {cause}" for cause in failures.values()]
     cautions += filter(None, [basis(analyses), inexact(analyses), _unread(results.rows)])
+    cautions += _changed_models(results)
     sections = [
         Section("Findings", [*map(Caution, cautions), Bullets(sentences)]),
         Section("Distributions", [_explorer(results)]),
@@ -77,12 +82,19 @@ def build_report(folder: RunFolder) -> Report:
     return Report("How these models pick a number", subtitle, sections, summary, tables)
 
 
+def _changed_models(results: NumberResults) -> list[str]:
+    sources: dict[str, set[Source]] = {}
+    for cell, found in zip(results.cells, results.found, strict=True):
+        sources.setdefault(cell["model"], set()).update(d.source for d in found)
+    return list(filter(None, starmap(changed_model, sources.items())))
+
+
 def _unread(rows: pd.DataFrame) -> str:
     misses = {miss: int(rows[miss].sum()) for miss in MISSES}
     return unread_replies(misses, int(rows.samples.sum()), rows.unread_shift.max(), "row")
 
 
-def _explorer(results: Results) -> Explorer:
+def _explorer(results: NumberResults) -> Explorer:
     limits, cells = results.study.exclude, results.cells
     warnings = {
         "everywhere": f"Valid mass is below {limits.everywhere:g}, so no analysis uses this row.",
@@ -185,7 +197,7 @@ def _sampler(analyses: Analyses) -> list[Part]:
     ]
 
 
-def _validation(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]:
+def _validation(results: NumberResults, tables: dict[str, pd.DataFrame]) -> list[Part]:
     if tables["validation"].empty:
         return [Text("No generations were sampled in this run.")]
     shown = [
@@ -237,7 +249,7 @@ def _exclusions(analyses: Analyses) -> list[Part]:
     ]
 
 
-def _provenance(results: Results, tables: dict[str, pd.DataFrame]) -> list[Part]:
+def _provenance(results: NumberResults, tables: dict[str, pd.DataFrame]) -> list[Part]:
     study = results.study
     texts = pd.DataFrame(
         [each.model_dump() for each in study.texts],

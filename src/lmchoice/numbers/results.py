@@ -13,6 +13,7 @@ from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.reader import MISSES
 from lmchoice.numbers.schema import NumberStudy
+from lmchoice.results.results import Results
 from lmchoice.runner.reading import read_cell
 from lmchoice.store.folder import RunFolder
 
@@ -21,7 +22,7 @@ SETTING = ["decoding", "temperature", "top_p", "top_k", "min_p"]
 
 
 @dataclass(frozen=True)
-class Results:
+class NumberResults:
     """A *cell* is one question to one checkpoint, and a *row* is a cell under one setting."""
 
     study: NumberStudy
@@ -30,7 +31,7 @@ class Results:
     found: list[list[Distribution]]  # for each cell, by setting
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Results":
+    def read(cls, folder: RunFolder) -> "NumberResults":
         contents = folder.contents
         decodings = [Decoding(**each) for each in contents["decodings"]]
         study = NumberStudy.model_validate(contents["study"])
@@ -165,9 +166,20 @@ class Results:
 def _summaries(joint: Floats, p: Floats, options: tuple[str, ...]) -> dict[str, Any]:
     return {
         "valid_mass": np.minimum(joint.sum(-1), 1),
-        "tv": metrics.total_variation(p),
+        **{name: distance(p) for name, distance in metrics.DISTANCES.items()},
         "entropy_deficit": metrics.entropy_deficit(p),
         "support": metrics.support(p),
         "mode": np.array([metrics.mode(row, options) for row in joint], dtype=object),
         "p_mode": p.max(-1),
     }
+
+
+def read_results(folder: RunFolder) -> Results:
+    """A row is a question. The line and the checkpoint that it was put to are columns."""
+    stored = NumberResults.read(folder)
+    rows = stored.rows
+    labels = rows[[*LABELS, "decoding"]].assign(
+        row=rows.condition + " / " + rows.wording + " / " + rows.n.astype(str),
+        excluded=rows.excluded != "",
+    )
+    return Results.of(labels, [d for cell in stored.found for d in cell])

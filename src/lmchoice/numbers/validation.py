@@ -10,7 +10,7 @@ import pandas as pd
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.validation import agreement
-from lmchoice.numbers.results import Results
+from lmchoice.numbers.results import NumberResults
 from lmchoice.store.records import Records
 
 CONTROL = "control: seeded uniform generator"
@@ -22,7 +22,7 @@ _COLUMNS = (
 )
 
 
-def validation_table(results: Results) -> pd.DataFrame:
+def validation_table(results: NumberResults) -> pd.DataFrame:
     rows, seed = [], results.study.seed
     for check in results.contents["validation"]:
         cell, decoding = results.cells[check["cell"]], Decoding(**check["decoding"])
@@ -55,7 +55,7 @@ def _compare(joint: Floats, counts: list[int], samples: int, seed: int) -> dict[
     }
 
 
-def reply_table(results: Results, stored: Records) -> pd.DataFrame:
+def reply_table(results: NumberResults, stored: Records) -> pd.DataFrame:
     """How the sampled replies begin, most frequent first."""
     rows = []
     for check in results.contents["validation"]:

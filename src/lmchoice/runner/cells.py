@@ -7,16 +7,9 @@ from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import DEFAULT_SAMPLES, Request, Sampling
+from lmchoice.runner.models import ModelRef
 
 GENERATIONS_A_RECORD = 100
-
-
-@dataclass(frozen=True)
-class ModelRef:
-    name: str
-    revision: str | None = None
-    base_url: str | None = None
-    embeds: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """An AskCell's results, back from the folder. Replies are parsed here, not when they are stored."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from lmchoice.answers.averaging import averaged
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.detours import Detour
@@ -35,11 +37,26 @@ def index_entry(outcome: Outcome) -> dict[str, Any]:
     }
 
 
+def read_averaged(
+    records: Records,
+    entries: Iterable[dict[str, Any]],
+    question: Question,
+    shown: Sequence[Question],
+    decodings: Sequence[Decoding],
+) -> list[Distribution]:
+    """For each setting, the mean over a question's showings. `entries` has one for each."""
+    by_showing = [
+        read_cell(records, entry, showing, decodings, may_bound=False)
+        for entry, showing in zip(entries, shown, strict=False)
+    ]
+    return [averaged(question, results) for results in zip(*by_showing, strict=True)]
+
+
 def read_cell(
     records: Records,
     entry: dict[str, Any],
     question: Question,
-    decodings: list[Decoding],
+    decodings: Sequence[Decoding],
     *,
     may_bound: bool = True,
 ) -> list[Distribution]:

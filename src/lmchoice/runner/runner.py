@@ -1,19 +1,21 @@
 """Computing a study's missing cells, one model at a time or on a cluster."""
 
 import gc
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import cast
 
 from lmchoice.answers.contract import Backend
-from lmchoice.answers.replies import Cost
+from lmchoice.answers.replies import Cost, Meter
 from lmchoice.backends.access import Access, service_of
 from lmchoice.backends.opening import open_model
 from lmchoice.cluster import Cluster
 from lmchoice.errors import InputError, LmchoiceError, ModelError, StorageError
 from lmchoice.runner import remote
-from lmchoice.runner.cells import Cell, ModelRef, Outcome
+from lmchoice.runner.cells import Cell, Outcome
+from lmchoice.runner.models import ModelRef
 from lmchoice.runner.progress import Progress
 from lmchoice.runner.work import Work
 from lmchoice.store.folder import RunFolder
@@ -23,33 +25,29 @@ _KEPT_OPEN = 4  # tokenizers held between planning and computing; more are opene
 
 
 @dataclass(frozen=True)
-class Machine:
+class RunOptions:
     """How this machine runs a study. None of it can be set by a study file."""
 
     access: Access = field(default_factory=Access)
     free_weights: bool = False
-    dry_run: bool = False
     quiet: bool = False
+    verbose: bool = False  # an unexpected error is shown with its traceback
     cluster: Cluster | None = None
 
 
-class DryRunError(Exception):
-    """Ends a dry run where the work would begin."""
-
-    def __init__(self, costs: dict[str, Cost]) -> None:
-        self.costs = costs  # by served model
-
-
 class Runner:
-    def __init__(self, folder: RunFolder, precision: str, machine: Machine) -> None:
+    def __init__(self, folder: RunFolder, precision: str, options: RunOptions) -> None:
         self.folder = folder
-        self.failures: dict[str, str] = {}  # the cause, by model
-        self.machine = machine
-        self.progress = Progress(machine.quiet)
+        self.failures: dict[str, str] = {}  # the cause, by the model's label
+        self.errors: list[Exception] = []
+        self.has_bought = False  # whether a server's answer has been stored
+        self._meters: dict[str, Meter] = {}  # of the served models that the user loaded
+        self.options = options
+        self.progress = Progress(options.quiet)
         self._precision = precision
         self._services: set[str | None] = set()
         self._opened: dict[ModelRef, Backend] = {}
-        self._remote = machine.cluster and remote.on_cluster(machine.access, machine.cluster)
+        self._remote = options.cluster and remote.on_cluster(options.access, options.cluster)
 
     def run(self, cells: Sequence[Cell]) -> list[Outcome | None]:
         """Each cell's outcome, or None where its model failed. Other models go on.
@@ -61,11 +59,11 @@ class Runner:
         unfinished = [work for work in works if work.count]
         spread = [work for work in unfinished if self._is_remote(work.ref)]
         with self.progress.tracking(sum(work.size for work in unfinished)):
-            if self.machine.cluster and spread:
+            if self.options.cluster and spread:
                 with self.progress.part("Ray", sum(work.size for work in spread)):
-                    self._spread(spread, self.machine.cluster)
+                    self._spread(spread, self.options.cluster)
             for work in (work for work in unfinished if not self._is_remote(work.ref)):
-                with self.isolating(work.ref), self.progress.part(work.ref.name, work.size):
+                with self.isolating(work.ref), self.progress.part(work.ref.label, work.size):
                     self._compute(work)
 
         outcomes = _outcomes(works, len(cells))
@@ -76,7 +74,7 @@ class Runner:
     def expect(self, refs: Iterable[ModelRef]) -> None:
         """Name a study's models before any is opened, if they come in more than one stage."""
         self._services |= {service_of(ref.name) for ref in refs} - {None}
-        if self.machine.access.base_url and len(self._services) != 1:
+        if self.options.access.base_url and len(self._services) != 1:
             raise InputError(
                 "--base-url suits a study with one kind of served model; otherwise give each its "
                 "address in the study file or the environment"
@@ -91,25 +89,31 @@ class Runner:
         return self._costs(works), _outcomes(works, len(cells))
 
     def admit(self, costs: dict[str, Cost]) -> None:
-        """The last gate before spending: a dry run ends here, as does a large job with no cap."""
-        if self.machine.dry_run:
-            raise DryRunError(costs)
-        self.machine.access.meter.check_unasked(sum(cost.requests for cost in costs.values()))
+        """The last gate before spending: a large job with no cap is refused."""
+        planned: dict[int, tuple[Meter, int]] = {}
+        for label, cost in costs.items():
+            meter = self._meters.get(label, self.options.access.meter)
+            planned[id(meter)] = meter, planned.get(id(meter), (meter, 0))[1] + cost.requests
+        for meter, requests in planned.values():
+            meter.check_unasked(requests)
 
     def nothing_ran(self) -> ModelError:
-        kept = "\nWhat has arrived is kept, and the same command resumes." * bool(
-            self.machine.access.meter.sent
-        )
+        is_kept = self.has_bought and self.folder.is_on_disk
+        kept = "\nWhat has arrived is kept, and the same command resumes." if is_kept else ""
         return ModelError("no model could be run:\n" + "\n".join(self.failures.values()) + kept)
 
     def open(self, ref: ModelRef) -> Backend:
         """The model without its weights."""
+        if ref.loaded is not None:
+            if ref.loaded.meter:
+                self._meters[ref.label] = ref.loaded.meter
+            return ref.loaded
         if (model := self._opened.get(ref)) is None:
-            access = self._remote if self._remote and self._is_remote(ref) else self.machine.access
+            access = self._remote if self._remote and self._is_remote(ref) else self.options.access
             access = replace(access, revision=ref.revision, file_url=ref.base_url)
-            if service_of(ref.name) or (self._remote and ref.embeds):
+            if ref.is_served or (self._remote and ref.embeds):
                 access = replace(access, device="auto")
-            if not service_of(ref.name):
+            if not ref.is_served:
                 access = replace(access, precision=self._precision, base_url=None)
             model = open_model(ref.name, access, embeds=ref.embeds)
             # Free memory varies, and a resumed run must not change precision with it.
@@ -121,7 +125,7 @@ class Runner:
 
     def _is_remote(self, ref: ModelRef) -> bool:
         """Served models stay here, with their keys and their cap. Embedding is too brief."""
-        return bool(self.machine.cluster) and not (service_of(ref.name) or ref.embeds)
+        return bool(self.options.cluster) and not (ref.is_served or ref.embeds or ref.loaded)
 
     def _planned(self, cells: Sequence[Cell]) -> list[Work]:
         """All models are planned first, so that a gated one or an overlong prompt shows at once."""
@@ -132,30 +136,33 @@ class Runner:
             works[cell.model].places.append(place)
         if works:
             self.expect(works)
-        for work in (work for work in works.values() if work.ref.name not in self.failures):
+        for work in (work for work in works.values() if work.ref.label not in self.failures):
             with self.isolating(work.ref):
                 work.plan(self.open(work.ref))
         return list(works.values())
 
     def _costs(self, works: list[Work]) -> dict[str, Cost]:
         costs: dict[str, Cost] = {}
-        for work in (work for work in works if service_of(work.ref.name) and work.outcomes):
-            costs[work.ref.name] = costs.get(work.ref.name, Cost()) + work.cost
+        for work in (work for work in works if work.ref.is_served and work.outcomes):
+            costs[work.ref.label] = costs.get(work.ref.label, Cost()) + work.cost
         return costs
 
     def _compute(self, work: Work) -> None:
         model = self.open(work.ref)
         with ExitStack() as stack:
             scratch = (
-                stack.enter_context(self.folder.scratch()) if self.machine.free_weights else None
+                stack.enter_context(self.folder.scratch()) if self.options.free_weights else None
             )
-            stack.callback(model.unload)
-            chosen = self._announce(model)
+            chosen = {}
+            if work.ref.loaded is None:  # the user's own model stays as it is
+                stack.callback(model.unload)
+                chosen = self._announce(model)
             model.load(scratch)
             self.progress.restart_clock()
             for batch in work.batches(model):
                 for share, records in batch.compute(model):
                     self.folder.records.put(records | chosen)
+                    self.has_bought |= work.ref.is_served
                     self.progress.advance(share * work.parameters * batch.tokens)
 
     def _spread(self, works: list[Work], cluster: Cluster) -> None:
@@ -167,7 +174,7 @@ class Runner:
                 model = self.open(work.ref)
                 chosen[work.ref] = self._announce(model)
                 for batch in work.batches(model):
-                    yield remote.RemoteBatch.of(batch, model, self.machine.access.trust_remote_code)
+                    yield remote.RemoteBatch.of(batch, model, self.options.access.trust_remote_code)
 
         self.progress.restart_clock()
         queues = {work.ref: jobs(work) for work in works}
@@ -194,9 +201,13 @@ class Runner:
             raise
         except Exception as error:
             cause = str(error) if isinstance(error, LmchoiceError) else repr(error)
-            self.failures[ref.name] = cause if ref.name in cause else f"{ref.name}: {cause}"
-            self.progress.say(f"failed: {self.failures[ref.name]}")
-        if ref.name in self.failures:
+            self.failures[ref.label] = cause if ref.label in cause else f"{ref.label}: {cause}"
+            self.progress.say(f"failed: {self.failures[ref.label]}")
+            if self.options.verbose and not isinstance(error, LmchoiceError):
+                traceback.print_exception(error)
+            traceback.clear_frames(error.__traceback__)
+            self.errors.append(error)
+        if ref.label in self.failures:
             gc.collect()  # the traceback held the weights until now
 
 

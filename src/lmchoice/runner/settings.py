@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.question import as_stop, template_value
 from lmchoice.backends.served.endpoint import check_url
-from lmchoice.runner.cells import ModelRef
+from lmchoice.runner.models import ModelRef
 from lmchoice.runner.studyfile import Settings
 
 # {name} is a value, {{name}} is the text {name}, and {{{name}}} is a value between braces.

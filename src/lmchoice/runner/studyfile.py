@@ -1,7 +1,10 @@
 """Reading a study file, with errors that give the line."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping, Set
 from difflib import get_close_matches
+from itertools import islice
+from numbers import Number
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -13,6 +16,8 @@ from lmchoice.runner.yaml_pitfalls import pitfall
 
 MAX_CHARACTERS = 1_000_000
 _MAX_VALUES = 200_000  # aliases can make a short file stand for far more
+
+_TYPED_KEYS = "rows", "template_args"
 
 Place = tuple[str | int, ...]
 
@@ -59,6 +64,16 @@ class StudyFile:
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"{path} is too long; the limit is {MAX_CHARACTERS:,} characters")
         return cls(text, str(path), path.parent)
+
+    @classmethod
+    def of(cls, study: Mapping[str, Any], name: str) -> "StudyFile":
+        """From Python's values, taken as a file would give them. Tables stay as they are."""
+        file = cls("{}", name)
+        file.data = {
+            str(key): value if key in _TYPED_KEYS else _as_written(value)
+            for key, value in study.items()
+        }
+        return file
 
     def validate(
         self, schema: type[S], defaults: Mapping[str, Any], overrides: Mapping[str, Any]
@@ -124,3 +139,18 @@ def _settings_within(annotation: Any) -> type[Settings] | None:
     if isinstance(annotation, type) and issubclass(annotation, Settings):
         return annotation
     return next(filter(None, map(_settings_within, get_args(annotation))), None)
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str | Number):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {str(key): _as_written(item) for key, item in value.items()}
+    if hasattr(value, "_asdict"):  # a message
+        return _as_written(value._asdict())
+    is_list = isinstance(value, Iterable) and getattr(value, "ndim", 1) == 1
+    if not is_list or isinstance(value, bytes | Set):
+        return value
+    return [_as_written(item) for item in islice(value, _MAX_VALUES)]

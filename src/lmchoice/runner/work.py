@@ -7,7 +7,8 @@ from lmchoice.answers.contract import Backend
 from lmchoice.answers.replies import Cost
 from lmchoice.errors import ModelError
 from lmchoice.runner.batches import Batch, Preparation
-from lmchoice.runner.cells import Cell, ModelRef, Outcome
+from lmchoice.runner.cells import Cell, Outcome
+from lmchoice.runner.models import ModelRef
 from lmchoice.store.folder import RunFolder
 
 WINDOW = 500
@@ -48,7 +49,7 @@ class Work:
 
     def batches(self, model: Backend) -> Iterator[Batch]:
         if any(outcome and outcome.source != model.source for outcome in self.outcomes):
-            raise ModelError(f"{self.ref.name} or its precision changed during the run: run again")
+            raise ModelError(f"{self.ref.label} or its precision changed during the run: run again")
         yield from self._first
         for window in self._later:
             yield from self._prepared(model, window).batches

@@ -26,6 +26,7 @@ _RECORDS = "records.sqlite"
 _PAGES = ("report.html", "summary.json")
 _FILES = (_MANIFEST, *(_RECORDS + end for end in ("", "-wal", "-shm", "-journal")), *_PAGES)
 _SUBFOLDERS = ("tables", "figures", "draws")
+_IN_MEMORY = Path(":memory:")  # SQLite's own name for a database with no file
 _SCRATCH = ".lmchoice-scratch"  # begins a scratch folder's name, and names the mark within it
 
 
@@ -46,6 +47,10 @@ class RunFolder:
         self.manifest = manifest
         self.records = records
         self._written = _report_files(manifest)
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self.path != _IN_MEMORY
 
     @property
     def contents(self) -> Any:
@@ -108,6 +113,21 @@ def open_folder(path: Path, *, create: str | None = None) -> Iterator[RunFolder]
         finished = manifest.contents is not None
         records = stack.enter_context(closing(Records(path / _RECORDS, begun=finished)))
         yield RunFolder(path, manifest, records)
+
+
+@contextmanager
+def memory_folder(kind: str) -> Iterator[RunFolder]:
+    """A run folder that is written nowhere, for work whose results are only returned."""
+    with closing(Records(_IN_MEMORY)) as records:
+        yield RunFolder(_IN_MEMORY, Manifest(kind), records)
+
+
+def rescue(folder: RunFolder) -> Path:
+    """Copy the records of a folder in memory to a new one on disk, from which work can resume."""
+    path = Path(tempfile.mkdtemp(prefix="lmchoice-"))
+    with open_folder(path, create=folder.manifest.kind) as copy:
+        folder.records.copy_to(copy.records)
+    return path
 
 
 def check_spares(path: Path, inputs: Iterable[object]) -> None:

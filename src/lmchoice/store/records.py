@@ -82,6 +82,11 @@ class Records:
         with self._explaining(), self._database:
             self._database.executemany("INSERT OR IGNORE INTO records VALUES (?, ?)", rows)
 
+    def copy_to(self, other: "Records") -> None:
+        rows = self._database.execute("SELECT key, value FROM records")
+        with other._explaining(), other._database:
+            other._database.executemany("INSERT OR IGNORE INTO records VALUES (?, ?)", rows)
+
     def close(self) -> None:
         self._database.close()
 

@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats, normalised, total_variation
-from lmchoice.answers.reader import MISSES
+from lmchoice.results.reply_counts import reply_counts
 from lmchoice.surveys.forms import Form
 from lmchoice.surveys.rows import Row
-
-COUNTS = ("replies", *MISSES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +24,7 @@ class Answer:
     replies: Floats  # how many valid ones its precision is worth; infinite if exact
     joint: Floats  # [settings, options]
     usable: NDArray[np.bool_]  # it may be pooled
-    counts: Floats | None  # [settings, COUNTS], NaN where exact; None if every setting is
+    counts: Floats | None  # [settings, REPLY_COUNTS], NaN where exact; None if every setting is
     figures: Mapping[str, Floats] = field(default_factory=dict)  # those that shares cannot give
 
 
@@ -46,16 +44,10 @@ def row_answer(row: Row, form: Form, results: Sequence[Distribution], exclude: f
         figures["error_rate"] = total_variation(p, target)
         figures["accuracy"] = (normalised(tops.astype(float)) * (target > 0)).sum(1)
     if any(d.sample for d in results):
-        counts = np.array([_counts(d) for d in results])
+        counts = np.array([reply_counts(d) for d in results])
         figures["unread_shift"] = np.array(
             [d.sample.unread_shift if d.sample else np.nan for d in results]
         )
     replies = np.array([d.sample.counts.sum() if d.sample else np.inf for d in results])
     usable = verdict & (valid_mass >= exclude)
     return Answer(form, p, valid_mass, target, replies, joint, usable, counts, figures)
-
-
-def _counts(d: Distribution) -> list[float]:
-    if d.sample is None:
-        return [np.nan] * len(COUNTS)
-    return [d.sample.size, *(d.sample.misses[miss] for miss in MISSES)]

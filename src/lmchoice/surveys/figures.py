@@ -8,8 +8,8 @@ from matplotlib.figure import Figure as Canvas
 
 from lmchoice.report.figures import GREY
 from lmchoice.report.parts import Figure
+from lmchoice.results.metrics import weighted_means
 from lmchoice.surveys.pools import EVERYONE
-from lmchoice.surveys.tables import weighted_means
 
 _MOST_LINES = 30
 

@@ -10,24 +10,24 @@ from lmchoice.answers.reader import MISSES
 from lmchoice.answers.wording import mass, percent, quote
 from lmchoice.report.prose import counted
 from lmchoice.surveys.pools import EVERYONE
-from lmchoice.surveys.results import Results
+from lmchoice.surveys.results import SurveyResults
 from lmchoice.surveys.tables import FACTORS, MOSTLY
 
 Tables = Mapping[str, pd.DataFrame]
 
 
-def lead_setting(results: Results) -> int:
+def lead_setting(results: SurveyResults) -> int:
     """The one that sentences and figures describe: the model prior if it was run."""
     return next((n for n, each in enumerate(results.settings) if each.is_prior), 0)
 
 
-def at_lead(results: Results, tables: Tables) -> dict[str, pd.DataFrame]:
+def at_lead(results: SurveyResults, tables: Tables) -> dict[str, pd.DataFrame]:
     setting = str(results.settings[lead_setting(results)])
     wanted = "rows", "questions", "groups", "shares", "preferences"
     return {n: tables[n][tables[n].decoding == setting] for n in wanted if n in tables}
 
 
-def findings(results: Results, tables: Tables) -> list[str]:
+def findings(results: SurveyResults, tables: Tables) -> list[str]:
     lead, sentences = at_lead(results, tables), []
     for model in (each["name"] for each in results.models):
         own = {name: table[table.model == model] for name, table in lead.items()}
@@ -150,7 +150,7 @@ def _diversity(diversity: pd.DataFrame, lead: str, draws: int) -> Iterator[str]:
             )
 
 
-def cautions(results: Results, tables: Tables) -> list[str]:
+def cautions(results: SurveyResults, tables: Tables) -> list[str]:
     found = [f"Not finished: {cause}" for cause in results.contents["failures"].values()]
     found += results.contents["notes"]
     for model, rows in at_lead(results, tables)["rows"].groupby("model", sort=False):
@@ -174,7 +174,7 @@ def cautions(results: Results, tables: Tables) -> list[str]:
     return found
 
 
-def _low_mass(results: Results, model: str, rows: pd.DataFrame) -> Iterator[str]:
+def _low_mass(results: SurveyResults, model: str, rows: pd.DataFrame) -> Iterator[str]:
     if (low := rows[rows.valid_mass < LOW_MASS]).empty:
         return
     text = f"In {len(low):,} of {counted(len(rows), 'row')}, most replies of {model} are none of "

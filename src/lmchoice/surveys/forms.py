@@ -32,7 +32,7 @@ class Form:
 
     def question(self, survey: Survey) -> Question:
         """With a stand-in for the prompt: enough to show the options, and to read results."""
-        prefill = (survey.prefill or "") if self.prefilled else ""
+        prefill = (survey.prefill or "its own") if self.prefilled else ""
         return Question(
             Prompt(OPTIONS_HERE, raw=survey.raw, prefill=prefill),
             self.options,

@@ -16,9 +16,9 @@ MAX_RESULTS = 5_000_000  # prompts, times settings
 MAX_PROBABILITIES = 20_000_000
 
 
-def check_size(survey: Survey, sheet: Sheet, forms: Forms) -> None:
+def check_size(survey: Survey, sheet: Sheet, forms: Forms, models: int) -> None:
     """Every row counts as if it were put in every order asked for."""
-    repeats, results, probabilities = len(survey.models) * len(survey.settings), 0, 0
+    repeats, results, probabilities = models * len(survey.settings), 0, 0
     for size, rows in _rows_by_size(sheet, forms).items():
         orders = survey.orders if 0 < size <= MAX_REORDERED else None  # or the row is refused
         prompts = rows * len(design_for(size, orders, bool(survey.labels)).showings)

@@ -18,7 +18,7 @@ _AS_JSON = 'write the cell as a JSON list, such as ["Yes; always", "No; never"]'
 
 def split(cell: str) -> list[str] | dict[str, str]:
     """JSON, a list as Python prints it, or texts with | between them; failing that, ; or lines."""
-    if (value := _literal(cell)) is None:
+    if (value := literal(cell)) is None:
         return _separated(cell)
     if isinstance(value, dict):
         return {str(key): str(item) for key, item in value.items()}
@@ -43,7 +43,7 @@ def _open_brackets(text: str) -> int:
     return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
 
 
-def _literal(cell: str) -> list[object] | dict[object, object] | None:
+def literal(cell: str) -> list[object] | dict[object, object] | None:
     if cell[:1] + cell[-1:] not in ("[]", "{}"):
         return None
     for read in lambda text: json.loads(text, parse_float=str), ast.literal_eval:
@@ -69,7 +69,7 @@ def options(values: Sequence[str] | Mapping[str, str], labelled: bool) -> tuple[
 
 def aliases(cell: str) -> list[tuple[str, list[str]]]:
     """Options with their other names, from a JSON object or `Yes = Yeah, Sure | No = Nope`."""
-    if isinstance(value := _literal(cell), dict):
+    if isinstance(value := literal(cell), dict):
         return [
             (str(option), _texts(names if isinstance(names, list) else [names]))
             for option, names in value.items()

@@ -7,11 +7,13 @@ import numpy as np
 from lmchoice.answers import metrics
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.sample import noise_tv
-from lmchoice.surveys.answer import COUNTS, Answer
+from lmchoice.results.reply_counts import REPLY_COUNTS
+from lmchoice.surveys.answer import Answer
 
 NAMES = (
-    "valid_mass", "mode", "p_mode", "tv", "noise_tv", "uniform_tv", "accuracy", "error_rate",
-    "score", "score_sd", "score_se", "target_score", "wasserstein", *COUNTS, "unread_shift",
+    "valid_mass", "mode", "p_mode", *metrics.DISTANCES, "noise_tv", "uniform_tv", "accuracy",
+    "error_rate",
+    "score", "score_sd", "score_se", "target_score", "wasserstein", *REPLY_COUNTS, "unread_shift",
 )  # fmt: skip
 POOL_NAMES = "answered", "tv_upper", "shares_tv"
 
@@ -30,7 +32,7 @@ def measure(answer: Answer, has_targets: bool) -> dict[str, object]:
     sampled = np.isfinite(answer.replies) & (answer.replies > 0) & ~np.isnan(p[:, 0])
     goal = target if has_targets else np.full(p.shape, 1 / len(options))
     if goal is not None:
-        figures["tv"] = metrics.total_variation(p, goal)
+        figures |= {name: distance(p, goal) for name, distance in metrics.DISTANCES.items()}
         figures["uniform_tv"] = metrics.total_variation(goal)  # what a blind guess would score
         if sampled.any():
             figures["noise_tv"] = [
@@ -48,7 +50,7 @@ def measure(answer: Answer, has_targets: bool) -> dict[str, object]:
             figures["target_score"] = target @ scores
             figures["wasserstein"] = wasserstein(p, target, answer.form.scores)
     if answer.counts is not None:
-        figures |= dict(zip(COUNTS, answer.counts.T, strict=True))
+        figures |= dict(zip(REPLY_COUNTS, answer.counts.T, strict=True))
     figures |= answer.figures
     if goal is None and "error_rate" not in figures:
         figures.pop("tv_upper", None)

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from lmchoice.answers.messages import Message, as_messages
 from lmchoice.answers.question import OPTIONS_HERE, Prompt, with_options
 from lmchoice.errors import InputError
 from lmchoice.runner.settings import fill, literals_in, placeholders_in
+from lmchoice.surveys import lists
 from lmchoice.surveys.schema import Survey
-from lmchoice.surveys.sheet import TEXTS, Column, Place, Sheet
+from lmchoice.surveys.sheet import Column, Place, Sheet
 from lmchoice.tables import column_key
 
 _LIKE_A_NAME = re.compile(r" ?[^\W\d][\w .-]{0,60}")
@@ -20,8 +22,14 @@ class Prompts:
 
     def __init__(self, survey: Survey, sheet: Sheet) -> None:
         self._survey, self._sheet = survey, sheet
-        self._texts: dict[str, str] = {part: getattr(survey, part) or "" for part in TEXTS}
-        self._names = {part: self._names_in(text) for part, text in self._texts.items()}
+        self._texts = survey.texts
+        self.conversations = self._conversations()
+        if self.conversations:
+            self._texts["prompt"] = ""
+        self._names = {
+            part: [] if survey.literal else self._names_in(text)
+            for part, text in self._texts.items()
+        }
         self.columns = {
             name: sheet.column(name, f"{{{name}}} in the {part}", trimmed=False)
             for part, names in self._names.items()
@@ -35,13 +43,26 @@ class Prompts:
         name = self._texts[part].strip()[1:-1]
         return name if self._names[part] == [name] else None
 
+    def cells(self, place: Place) -> list[tuple[str, str]]:
+        """All that a row puts into its prompt, by column. One user message is as its text."""
+        cells = [(column_key(n), column[place].strip()) for n, column in self.columns.items()]
+        if self.conversations:
+            turns = self._turns(place)
+            cells.append(
+                (
+                    "prompt",
+                    turns[0].content.strip() if len(turns) == 1 else repr([*map(tuple, turns)]),
+                )
+            )
+        return sorted(cells)
+
     def writer(self, place: Place) -> Callable[[str], Prompt]:
         """A function from the list of options to the row's prompt."""
         return partial(self._prompt, place)
 
     def notes(self) -> Iterator[str]:
         """Whatever looks like a placeholder, and is sent as text."""
-        for part, text in self._texts.items():
+        for part, text in () if self._survey.literal else self._texts.items():
             for name in dict.fromkeys(filter(self._sheet.has, literals_in(text))):
                 yield (
                     f"{{{{{name}}}}} in the {part} is sent as the text {{{name}}}. For the "
@@ -50,7 +71,7 @@ class Prompts:
             for name in dict.fromkeys(placeholders_in(text, _is_like_a_name)):
                 if name != "options" and name not in self.columns:
                     yield f"{{{name}}} in the {part} names no column, so it is sent as it is."
-        wholes = set(map(self.whole, TEXTS))
+        wholes = set(map(self.whole, self._texts))
         for name, column in self.columns.items():
             blanks = sum(not cell.strip() for cell in column.cells)
             if blanks and name not in wholes:
@@ -76,16 +97,45 @@ class Prompts:
                 f"`templates: [{name}]` for the list, or `templates: []` for the text."
             )
 
+    def _conversations(self) -> Column | None:
+        """The column of messages, if one holds each whole prompt."""
+        survey, sheet = self._survey, self._sheet
+        whole = survey.prompt.strip()[1:-1]
+        if placeholders_in(survey.prompt, sheet.has) == [whole] and sheet.holds_lists(whole):
+            return sheet.column(whole, "the prompt")
+        is_unsaid = "prompt" not in survey.model_fields_set and not sheet.has("prompt")
+        return sheet.playing("messages") if is_unsaid or "messages" in survey.columns else None
+
+    def _turns(self, place: Place) -> list[Message]:
+        assert self.conversations is not None
+        cell = self.conversations[place]
+        return as_messages(cell if (value := lists.literal(cell)) is None else value)
+
     def _prompt(self, place: Place, listed: str) -> Prompt:
-        text, system, prefill = (
-            fill(
-                self._texts[part],
-                {name: self._cell(part, name, place, listed) for name in self._names[part]}
-                | {"options": listed},
-            )
-            for part in TEXTS
+        survey, texts = (
+            self._survey,
+            {part: self._text(part, place, listed) for part in self._texts},
         )
-        return Prompt(text, self._survey.raw, system or None, prefill, self._survey.template_args)
+        text, system, prefill, *contents = texts.values()
+        turns = [Message(t.role, c) for t, c in zip(survey.history, contents, strict=True)]
+        if not self.conversations:
+            return Prompt(
+                text, survey.raw, system or None, prefill, survey.template_args, (*turns,)
+            )
+        own = [Message(role, with_options(content, listed)) for role, content in self._turns(place)]
+        return Prompt.of(
+            own[0].content if survey.raw and len(own) == 1 else [*turns, *own],
+            raw=survey.raw,
+            system=system or None,
+            prefill=prefill,
+            template_args=survey.template_args,
+        )
+
+    def _text(self, part: str, place: Place, listed: str) -> str:
+        if self._survey.literal:
+            return with_options(self._texts[part], listed)
+        cells = {name: self._cell(part, name, place, listed) for name in self._names[part]}
+        return fill(self._texts[part], cells | {"options": listed})
 
     def _cell(self, part: str, name: str, place: Place, listed: str) -> str:
         cell, raw = self.columns[name][place], self._survey.raw
@@ -128,7 +178,7 @@ class Prompts:
             return {}
         return {
             name: all(OPTIONS_HERE in cell for cell in self.columns[name].cells)
-            for name in map(self.whole, TEXTS)
+            for name in map(self.whole, self._texts)
             if name is not None
         }
 

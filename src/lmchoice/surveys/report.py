@@ -28,7 +28,7 @@ from lmchoice.surveys import figures, findings, measures, thresholds
 from lmchoice.surveys.answer import Answer
 from lmchoice.surveys.collect import PROMPTS_KEPT
 from lmchoice.surveys.other_replies import said_instead
-from lmchoice.surveys.results import Results
+from lmchoice.surveys.results import SurveyResults
 from lmchoice.surveys.tables import Analysis, analyse
 
 _CHARTED_NUMBERS = 200_000  # in each of the page's two charts
@@ -37,7 +37,7 @@ _IN_SUMMARY = 1_000  # lines of a table; its CSV file has them all
 
 
 def build_report(folder: RunFolder) -> Report:
-    results = Results(folder)
+    results = SurveyResults(folder)
     widest = max(len(form.options) for form in results.forms)
     fitting = _CHARTED_NUMBERS // (widest * len(results.settings) * len(results.models))
     analysis = analyse(results, kept=min(fitting, PROMPTS_KEPT))
@@ -76,7 +76,7 @@ def build_report(folder: RunFolder) -> Report:
     return Report("Survey", subtitle, listed, summary, tables)
 
 
-def _summary(results: Results, analysis: Analysis) -> dict[str, Any]:
+def _summary(results: SurveyResults, analysis: Analysis) -> dict[str, Any]:
     tables = analysis.tables
     checks = thresholds.check(results, tables)
     return {
@@ -108,7 +108,7 @@ def _table(
 
 
 def _questions(
-    results: Results, analysis: Analysis, lead: Mapping[str, pd.DataFrame]
+    results: SurveyResults, analysis: Analysis, lead: Mapping[str, pd.DataFrame]
 ) -> Iterator[Part]:
     goal = "the target" if results.has_targets else "uniform"
     yield Text(
@@ -151,7 +151,9 @@ def _bars(answer: Answer, has_targets: bool, kinds: list[str]) -> list[Bars]:
     return bars
 
 
-def _chart(results: Results, selectors: list[str], views: list[View], total: int) -> Iterator[Part]:
+def _chart(
+    results: SurveyResults, selectors: list[str], views: list[View], total: int
+) -> Iterator[Part]:
     if views:
         settings = [str(each) for each in results.settings]
         yield explorer(selectors, settings, views, (0, findings.lead_setting(results)))
@@ -200,7 +202,7 @@ def _other_replies(tables: Mapping[str, pd.DataFrame]) -> Iterator[Part]:
         yield from _table("The commonest replies that gave no option", tables, "unread")
 
 
-def _diversity(results: Results, tables: Mapping[str, pd.DataFrame]) -> Iterator[Part]:
+def _diversity(results: SurveyResults, tables: Mapping[str, pd.DataFrame]) -> Iterator[Part]:
     if "diversity" in tables:
         yield Text(
             f"Duplicates are those expected among {results.survey.draws:,} valid draws. The best "
@@ -211,7 +213,7 @@ def _diversity(results: Results, tables: Mapping[str, pd.DataFrame]) -> Iterator
         yield from _table("Every setting", tables, "diversity")
 
 
-def _rows(results: Results, analysis: Analysis) -> Iterator[Part]:
+def _rows(results: SurveyResults, analysis: Analysis) -> Iterator[Part]:
     views = []
     for model, rows in analysis.first_rows.items():
         for row, found in zip(results.rows, rows, strict=False):

@@ -7,11 +7,10 @@ from itertools import islice
 from typing import Any
 
 from lmchoice.answers import wording
-from lmchoice.answers.averaging import averaged
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.orders import shown_questions
 from lmchoice.answers.question import Question
-from lmchoice.runner.reading import read_cell
+from lmchoice.runner.reading import read_averaged
 from lmchoice.store.folder import RunFolder
 from lmchoice.surveys.answer import Answer, row_answer
 from lmchoice.surveys.forms import Form
@@ -22,7 +21,7 @@ from lmchoice.surveys.schema import Survey
 from lmchoice.surveys.stored import restored, restored_forms
 
 
-class Results:
+class SurveyResults:
     def __init__(self, folder: RunFolder) -> None:
         self.contents, self._records = folder.contents, folder.records
         self.survey = Survey.model_validate(self.contents["study"])
@@ -53,11 +52,7 @@ class Results:
             prompt = model["prompts"][index] if index < len(model["prompts"]) else ""
             own = list(islice(keys, self.forms[row.form].showings))
             entries = [model | {"prompt": prompt, "keys": listed} for listed in own]
-            by_showing = [
-                read_cell(self._records, entry, showing, self.settings, may_bound=False)
-                for entry, showing in zip(entries, shown, strict=False)
-            ]
-            yield own[0][0], [averaged(question, ds) for ds in zip(*by_showing, strict=True)]
+            yield own[0][0], read_averaged(self._records, entries, question, shown, self.settings)
 
     def _question(self, form: Form) -> Question:
         """In its given order alone, if it was put only so."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 
 from lmchoice.answers.options_file import as_typed
 from lmchoice.answers.orders import shown_questions
-from lmchoice.answers.question import Question
+from lmchoice.answers.question import OPTIONS_HERE, Prompt, Question
 from lmchoice.errors import InputError
 from lmchoice.surveys.forms import Form, Forms
 from lmchoice.surveys.limits import check_size
@@ -18,7 +18,6 @@ from lmchoice.surveys.prompts import Prompts
 from lmchoice.surveys.schema import Survey
 from lmchoice.surveys.sheet import Column, Place, Sheet
 from lmchoice.surveys.targets import Target, TargetReader, Written
-from lmchoice.tables import column_key
 
 _LONGEST_NAME = 100
 
@@ -42,8 +41,8 @@ class Row:
 class Rows:
     """Prompts are written only when they are asked for."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._sheet = survey, (sheet := Sheet(survey))
+    def __init__(self, survey: Survey, models: int = 1) -> None:
+        self._survey, self.sheet = survey, (sheet := Sheet(survey))
         self._prompts = Prompts(survey, sheet)
         self.groups = ("group",) * sheet.has("group") if survey.groups is None else survey.groups
         self._groups = [sheet.column(name, "`groups`") for name in self.groups]
@@ -52,7 +51,7 @@ class Rows:
             for role in ("id", "weight")
         )
         self._question, self._forms = sheet.playing("question"), Forms(survey, sheet)
-        check_size(survey, sheet, self._forms)
+        check_size(survey, sheet, self._forms, models)
 
         self.forms = self._forms.all
         self.notes: list[str] = []
@@ -60,6 +59,10 @@ class Rows:
         self._questions = _Names()
         self._seen: dict[str, int] = {}
         self._places = list(sheet.places())
+        people = [sheet.column(name, "`respondent`") for name in survey.respondent]
+        self.respondents: Sequence[object] = range(len(self._places))
+        if people:
+            self.respondents = [_respondent(people, place) for place in self._places]
         forms = list(map(self._form_number, self._places))
         self._forms.check_aliases_used()
         self.rows = list(map(self._row, self._places, forms, self._targets(forms)))
@@ -68,22 +71,26 @@ class Rows:
         self.notes += [*self._notes(), *self._prompts.notes(), *self._forms.notes(forms)]
 
     def has_column(self, name: str) -> bool:
-        return self._sheet.has(name)
+        return self.sheet.has(name)
 
     def where(self, index: int) -> str:
-        return self._sheet.where(self._places[index])
+        return self.sheet.where(self._places[index])
+
+    def prompt(self, index: int) -> Prompt:
+        """With {options} where their list goes."""
+        return self._prompts.writer(self._places[index])(OPTIONS_HERE)
 
     def shown(self, index: int, question: Question) -> list[Question]:
         """The row's prompts, one for each showing of its options."""
         return shown_questions(question, self._prompts.writer(self._places[index]))
 
     def _form_number(self, place: Place) -> int:
-        with self._sheet.blaming(place):
+        with self.sheet.blaming(place):
             write = self._prompts.writer(place)
             prompt = write("a")
             if self._survey.labels or self._survey.orders:
                 other = write("b")
-                if (prompt.text, prompt.system) == (other.text, other.system):
+                if prompt.turns == other.turns:
                     raise InputError(
                         "labels and orders need {options} in the prompt, for their list"
                     )
@@ -91,14 +98,14 @@ class Rows:
 
     def _targets(self, forms: list[int]) -> list[Target | None]:
         """Each row's own. A cell is read once for each form that it comes with."""
-        if not (column := self._sheet.playing("target")):
+        if not (column := self.sheet.playing("target")):
             return [None] * len(forms)
         reader = TargetReader(self._survey, self.forms, column.table.stored.number)
         cells = [(column[place], form) for place, form in zip(self._places, forms, strict=True)]
         written: dict[tuple[str, int], tuple[Written, Place]] = {}
         for cell, place in zip(cells, self._places, strict=True):
             if cell[0] and cell not in written:
-                with self._sheet.blaming(place):
+                with self.sheet.blaming(place):
                     written[cell] = reader.parse(*cell), place
         # Numbers that every row shares, and that the model writes, are a scale and not a list.
         listed = self._survey.labels and not self._survey.range
@@ -108,7 +115,7 @@ class Rows:
         )
         targets = {}
         for cell, (value, place) in written.items():
-            with self._sheet.blaming(place):
+            with self.sheet.blaming(place):
                 targets[cell] = reader.read(value, cell[1])
         self.notes += reader.notes()
         return list(map(targets.get, cells))
@@ -130,15 +137,15 @@ class Rows:
         """Its id, if each table has ids. Otherwise its content, so that rows may be moved about."""
         if self._ids:
             if not all(column[place] for column in self._ids):
-                raise InputError(f"{self._sheet.where(place)}: the id is blank")
+                raise InputError(f"{self.sheet.where(place)}: the id is blank")
             if name in self._seen:
-                raise InputError(f"{self._sheet.where(place)}: the id {name!r} is given twice")
+                raise InputError(f"{self.sheet.where(place)}: the id {name!r} is given twice")
             self._seen[name] = 1
             if len(self._ids) == len(place):
                 return name
-        columns = self._prompts.columns.items()
-        cells = sorted((column_key(n), column[place].strip()) for n, column in columns)
-        digest = xxh3_64_hexdigest(repr((cells, sorted(form.options))).encode())
+        digest = xxh3_64_hexdigest(
+            repr((self._prompts.cells(place), sorted(form.options))).encode()
+        )
         self._seen[digest] = self._seen.get(digest, 0) + 1
         return f"{digest}-{self._seen[digest]}"
 
@@ -159,8 +166,6 @@ class Rows:
         return self._spellings.setdefault((group, loosely(value)), as_typed(value) or "(blank)")
 
     def _notes(self) -> Iterator[str]:
-        if unused := self._sheet.unused():
-            yield f"These columns are not used: {', '.join(unused)}."
         if self._question and self._questions.split:
             yield (
                 f"The question {self._questions.split[0]!r} comes with different options or "
@@ -194,6 +199,12 @@ class _Names:
 def loosely(name: str) -> str:
     """What two spellings of a question's or a group's name have in common."""
     return as_typed(name).casefold()
+
+
+def _respondent(columns: list[Column], place: Place) -> tuple[str, ...]:
+    for column in (column for column in columns if not column[place]):
+        raise column.error(place, "the respondent is blank")
+    return tuple(column[place] for column in columns)
 
 
 def _weight(column: Column, place: Place) -> float:

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import get_args
+from typing import Any, get_args
 
+import numpy as np
 import pandas as pd
 
 from lmchoice.errors import InputError
@@ -19,7 +20,6 @@ MAX_ROWS = 1_000_000
 
 Place = tuple[int, ...]  # a row of each table
 
-TEXTS = "prompt", "system", "prefill"
 _ONE_OPTION = re.compile(r"option_?(\d+|[a-z])")
 
 
@@ -41,14 +41,19 @@ class Sheet:
 
     def __init__(self, survey: Survey) -> None:
         self._survey, self._used = survey, set[str]()
-        given = (getattr(survey, name) or "" for name in TEXTS)
+        given = () if survey.literal else survey.texts.values()
         braced = (name for text in given for name in placeholders_in(text, lambda _: True))
         self.in_prompt = set(map(column_key, braced))
         roles = (survey.columns.get(role) or role for role in get_args(Role))
         hints = sorted({*self.in_prompt, *(survey.groups or ["group"]), *roles})
-        self.tables = [read_table(path, may_have=hints) for path in survey.table]
+        self._sources: list[Any] = [*survey.table]
+        self.tables = [
+            read_table(source, may_have=hints, keep_empty=isinstance(source, pd.DataFrame))
+            for source in self._sources
+        ]
         if survey.rows:
             self.tables.append(read_table(pd.DataFrame(survey.rows), name="the study's `rows`"))
+            self._sources.append(None)
         self.size = prod(map(len, self.tables))
         if self.size > MAX_ROWS:
             raise InputError(f"the survey has {self.size:,} rows; the limit is {MAX_ROWS:,}")
@@ -56,6 +61,24 @@ class Sheet:
 
     def places(self) -> Iterator[Place]:
         return product(*(range(len(table)) for table in self.tables))
+
+    def as_given(self) -> pd.DataFrame:
+        """The user's columns, with a line for each place. A lone DataFrame keeps its index."""
+        frames = [
+            source if isinstance(source, pd.DataFrame) else table.frame.reset_index(drop=True)
+            for source, table in zip(self._sources, self.tables, strict=True)
+        ]
+        if len(frames) == 1:
+            return frames[0].copy()
+        places = np.indices([len(frame) for frame in frames]).reshape(len(frames), self.size)
+        crossed = [
+            f.iloc[rows].reset_index(drop=True) for f, rows in zip(frames, places, strict=True)
+        ]
+        seen: set[str] = set()
+        for number, frame in enumerate(crossed, 1):  # each table may have an `id` and a `weight`
+            frame.columns = pd.Index([f"{c}_{number}" if c in seen else c for c in frame.columns])
+            seen.update(frame.columns)
+        return pd.concat([pd.DataFrame(index=range(self.size)), *crossed], axis=1)
 
     def where(self, place: Place) -> str:
         rows = (
@@ -73,6 +96,11 @@ class Sheet:
 
     def has(self, name: str) -> bool:
         return column_key(name) in self._keys
+
+    def holds_lists(self, name: str) -> bool:
+        """Whether a column's first cell is a list as JSON, Parquet and DataFrames have them."""
+        firsts = (table.values(name).iloc[0] for table in self.tables if table.has(name))
+        return any(isinstance(cell, list | tuple | np.ndarray) for cell in firsts)
 
     def each(self, name: str, *, trimmed: bool = True, stored: bool = False) -> list[Column]:
         """The column of that name in each table that has one. Line ends are made alike.
@@ -107,7 +135,7 @@ class Sheet:
             if name is not None and not self.has(name):
                 self.column(name, f"`columns: {role}`")
             return name
-        if role == "aliases" and role in self.in_prompt:
+        if role in ("aliases", "messages") and role in self.in_prompt:
             return None
         if role in ("weight", "target", "scores") and role in self.in_prompt and self.has(role):
             raise InputError(

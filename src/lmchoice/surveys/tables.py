@@ -2,21 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lmchoice.answers.audit import Audit
+from lmchoice.answers.contract import Source
 from lmchoice.answers.distribution import Distribution, is_answered
+from lmchoice.results.metrics import RUN, weighted_means
+from lmchoice.results.reply_counts import REPLY_COUNTS
+from lmchoice.runner.models import changed_model
 from lmchoice.surveys import measures
-from lmchoice.surveys.answer import COUNTS, Answer
+from lmchoice.surveys.answer import Answer
 from lmchoice.surveys.other_replies import UnreadReplies, said_instead
 from lmchoice.surveys.pools import EVERYONE, Pool
-from lmchoice.surveys.results import Results
+from lmchoice.surveys.results import SurveyResults
 from lmchoice.surveys.rows import Row
 
-RUN = ["model", "decoding"]
 MOSTLY = 0.5  # no finding or threshold rests on a pool with less of its weight answered
 FACTORS = "content", "position", "label"
 
@@ -83,12 +87,13 @@ class Analysis:
     sources: list[dict[str, Any]] = field(default_factory=list)
 
 
-def analyse(results: Results, kept: int = 0) -> Analysis:
+def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
     """`kept` is how many rows and pools of each model to keep whole, for a chart."""
     by_group = [f"by_{name}" for name in results.groups]
     audited = _AUDITED if results.survey.orders not in (None, 1) else ()
+    drawn = ("drawn",) if results.survey.respondent else ()
     about = "row", "question", *by_group, "weight", "excluded"
-    columns = (*about, *measures.NAMES, *audited, "instead", "kind", "source")
+    columns = (*about, *measures.NAMES, *audited, *drawn, "instead", "kind", "served_as", "source")
     builders = {name: _Builder(each) for name, each in ({"rows": columns} | _COLUMNS).items()}
     analysis, unread = Analysis(), UnreadReplies()
     for model in results.models:
@@ -101,8 +106,10 @@ def analyse(results: Results, kept: int = 0) -> Analysis:
         tables[name] = tables[name].drop(columns=unwanted, errors="ignore")
     tables["groups"] = _groups(results, tables["rows"], tables["questions"])
     tables["rows"].pop("source")
+    if len(analysis.sources) == len(results.models):
+        tables["rows"].pop("served_as")
     for name in "rows", "questions", "groups":
-        tables[name] = tables[name].astype(dict.fromkeys(COUNTS, "Int64"))
+        tables[name] = tables[name].astype(dict.fromkeys(REPLY_COUNTS, "Int64"))
     tables["distributions"] = tables["distributions"].astype({"count": "Int64"})
     tables["unread"] = unread.frame()
     analysis.tables = {name: table for name, table in tables.items() if len(table)}
@@ -115,16 +122,22 @@ def _add_model(
 ) -> None:
     results, name, answers, sources, notes = lines.results, model["name"], [], [], set()
     first_rows = analysis.first_rows[name] = []
-    for row, (source, own) in zip(results.rows, results.distributions(model), strict=True):
+    answering: dict[Source, None] = {}
+    drawn = model.get("drawn") or repeat(None)
+    for row, (source, own), said in zip(
+        results.rows, results.distributions(model), drawn, strict=False
+    ):
+        answering |= dict.fromkeys(d.source for d in own)
         answers.append(answer := results.answer(row, own))
         sources.append(source)
-        lines.row(row, answer, own, source)
+        lines.row(row, answer, own, {"source": source, "drawn": said})
         unread.add(name, row.name, own, source)
         if len(first_rows) < kept:
             first_rows.append(own)
         notes |= {note for d in own for note in d.prompt.notes}
     analysis.notes += (f"{name}: {note}" for note in notes)
-    analysis.sources.append(asdict(own[0].source))
+    analysis.sources += map(asdict, answering)
+    analysis.notes += filter(None, [changed_model(name, answering)])
     kinds = analysis.kinds[name] = [d.kind for d in own]
     first_pools = analysis.first_pools[name] = []
     for pool in results.pools:
@@ -137,17 +150,20 @@ def _add_model(
 class _Lines:
     """Writes one model's lines of each table."""
 
-    def __init__(self, builders: dict[str, _Builder], results: Results, model: str) -> None:
+    def __init__(self, builders: dict[str, _Builder], results: SurveyResults, model: str) -> None:
         self._builders, self.results, self._model = builders, results, model
         self._settings = [str(each) for each in results.settings]
 
-    def row(self, row: Row, answer: Answer, results: list[Distribution], source: str) -> None:
+    def row(
+        self, row: Row, answer: Answer, results: list[Distribution], more: dict[str, Any]
+    ) -> None:
         groups = {
             f"by_{n}": value for n, value in zip(self.results.groups, row.groups, strict=True)
         }
         about = {"row": row.name, "question": row.question, "weight": row.weight, **groups}
         about |= {"excluded": ~answer.usable, "kind": [d.kind for d in results]}
-        about |= {"instead": list(map(said_instead, results)), "source": source}
+        about |= {"instead": list(map(said_instead, results)), **more}
+        about["served_as"] = [d.source.revision for d in results]
         if audits := [_audited(d.audit) for d in results if d.audit]:
             about |= {name: [each.get(name) for each in audits] for name in _AUDITED}
         self._by_setting("rows", about | measures.measure(answer, self.results.has_targets))
@@ -226,7 +242,7 @@ def _audited(audit: Audit) -> dict[str, object]:
     return found
 
 
-def _groups(results: Results, rows: pd.DataFrame, questions: pd.DataFrame) -> pd.DataFrame:
+def _groups(results: SurveyResults, rows: pd.DataFrame, questions: pd.DataFrame) -> pd.DataFrame:
     """Weighted means over all of a group's rows, and its distance from the targets."""
     averaged = [name for name in _AVERAGED if name in rows]
     if len({form.scores and tuple(sorted(form.scores)) for form in results.forms} - {None}) > 1:
@@ -247,15 +263,8 @@ def _groups(results: Results, rows: pd.DataFrame, questions: pd.DataFrame) -> pd
     groups["mean_tv"] = weighted_means(questions, keys, ["tv"]).tv
     groups["max_tv"] = questions.groupby(keys, sort=False).tv.max()
     once = stacked.drop_duplicates([*keys, "source"])  # rows with one prompt share its replies
-    groups = groups.join(once.groupby(keys, sort=False)[list(COUNTS)].sum(min_count=1))
+    groups = groups.join(once.groupby(keys, sort=False)[list(REPLY_COUNTS)].sum(min_count=1))
     groups["unread_shift"] = questions.groupby(keys, sort=False).unread_shift.max()
     groups["kind"] = stacked.groupby(keys, sort=False).kind.first()
     table = groups.reset_index()
     return table.iloc[table.groupby(RUN, sort=False).ngroup().argsort(kind="stable")]
-
-
-def weighted_means(frame: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
-    """By the column `weight`, over the lines that have a value."""
-    by, values = [frame[key] for key in keys], frame[columns].astype(float)
-    totals = values.mul(frame.weight, axis=0).groupby(by, sort=False).sum()
-    return totals / values.notna().mul(frame.weight, axis=0).groupby(by, sort=False).sum()

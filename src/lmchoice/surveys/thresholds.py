@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 
 from lmchoice.answers.wording import percent, quote
+from lmchoice.results.metrics import RUN
 from lmchoice.surveys.pools import EVERYONE
-from lmchoice.surveys.results import Results
-from lmchoice.surveys.tables import MOSTLY, RUN
+from lmchoice.surveys.results import SurveyResults
+from lmchoice.surveys.tables import MOSTLY
 
 # What to call the figure that each one is held against.
 _FIGURES = {"max_tv": "TV", "min_valid_mass": "valid mass", "max_flip_rate": "the flip rate"}
 _ROUNDING = 1e-9
 
 
-def check(results: Results, tables: Mapping[str, pd.DataFrame]) -> list[dict[str, Any]]:
+def check(results: SurveyResults, tables: Mapping[str, pd.DataFrame]) -> list[dict[str, Any]]:
     """A line for each threshold, model and setting, with the worst case."""
     return [
         line
@@ -29,7 +30,9 @@ def check(results: Results, tables: Mapping[str, pd.DataFrame]) -> list[dict[str
     ]
 
 
-def _subjects(name: str, results: Results, tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+def _subjects(
+    name: str, results: SurveyResults, tables: Mapping[str, pd.DataFrame]
+) -> pd.DataFrame:
     """Each with its `value`, NaN if it has none, and the `bound` that this could reach."""
     if name == "max_flip_rate":
         table = tables["groups"][tables["groups"].group == EVERYONE].assign(question=None)
@@ -43,7 +46,7 @@ def _subjects(name: str, results: Results, tables: Mapping[str, pd.DataFrame]) -
     return table.assign(value=value.where(table.answered >= MOSTLY), bound=bound)
 
 
-def _aimed(results: Results, questions: pd.DataFrame) -> pd.DataFrame:
+def _aimed(results: SurveyResults, questions: pd.DataFrame) -> pd.DataFrame:
     aimed = {
         (pool.question, pool.group)
         for pool in results.pools

@@ -17,6 +17,7 @@ from lmchoice.decisions.study.schema import DecisionStudy
 from lmchoice.decisions.study.stimuli import Stimuli
 from lmchoice.errors import ModelError
 from lmchoice.runner.cells import Cell, EmbedCell, Outcome
+from lmchoice.runner.models import ModelRef, labelled
 from lmchoice.runner.reading import index_entry, read_cell
 from lmchoice.runner.runner import Runner
 from lmchoice.runner.settings import ModelEntry
@@ -26,18 +27,35 @@ from lmchoice.store.records import key_of
 Said = dict[tuple[Arm, float, int], dict[str, Any]]  # each stored assessment
 
 
-def collect(study: DecisionStudy, runner: Runner, models: Sequence[str]) -> dict[str, Any]:
-    """Compute what is missing. `models`, if any, replace the study's."""
-    if models:
-        study = study.model_copy(update={"models": tuple(ModelEntry(name=name) for name in models)})
-    check_spares(runner.folder.path, [study.task.items, study.task.lotteries])
-    questions = Questions(study, Stimuli.read(study))
-    questions.check_texts()
-    fitting.check(questions)
-    runner.expect([*(model.ref for model in study.models), study.embedding.ref])
-    arms, notes = _arms(study, runner)
-    _check_everything(questions, arms, runner)
+class DecisionJob:
+    """`models`, if there are any, replace the study's."""
 
+    given = None
+
+    def __init__(self, study: DecisionStudy, runner: Runner, models: Sequence[ModelRef]) -> None:
+        check_spares(runner.folder.path, [study.task.items, study.task.lotteries])
+        refs = list(labelled(models or [entry.ref for entry in study.models]).values())
+        if models:
+            entries = tuple(ModelEntry.model_construct(name=ref.label) for ref in refs)
+            study = study.model_copy(update={"models": entries})
+        self._runner, self._questions = runner, Questions(study, Stimuli.read(study))
+        self._questions.check_texts()
+        fitting.check(self._questions)
+        runner.expect([*refs, study.embedding.ref])
+        self._arms, self._notes = _arms(study, refs, runner)
+
+    def costs(self) -> dict[str, Cost]:
+        return _check_everything(self._questions, self._arms, self._runner)
+
+    def collect(self) -> dict[str, Any]:
+        self._runner.admit(self.costs())
+        return _collect(self._questions, self._arms, self._runner, self._notes)
+
+
+def _collect(
+    questions: Questions, arms: list[Arm], runner: Runner, notes: list[str]
+) -> dict[str, Any]:
+    study = questions.study
     wanted, risky = questions.assessments(arms), list(questions.risky(arms))
     outcomes = runner.run([*wanted.values(), *_cells(risky)])
     said = _stored(runner, wanted, outcomes)
@@ -45,15 +63,14 @@ def collect(study: DecisionStudy, runner: Runner, models: Sequence[str]) -> dict
 
     texts = {place: _as_option(reply) for place, reply in said.items()}
     uncertain = list(
-        questions.uncertain([a for a in arms if a.model.name not in runner.failures], texts)
+        questions.uncertain([a for a in arms if a.model.label not in runner.failures], texts)
     )
     embedding = _embed_cells(study, texts)
     outcomes = runner.run([*embedding.values(), *_cells(uncertain)]) if embedding else []
-    if study.embedding.name in runner.failures:
-        raise ModelError(runner.failures[study.embedding.name])
+    if study.embedding.label in runner.failures:
+        raise ModelError(runner.failures[study.embedding.label])
     answers = _answers(runner, uncertain, outcomes[len(embedding) :]) + answers
-    failed = _failed(study, runner)
-    if not (answers := [each for each in answers if each["model"] not in failed]):
+    if not (answers := [each for each in answers if each["model"] not in runner.failures]):
         raise runner.nothing_ran()
 
     data = {
@@ -75,15 +92,13 @@ def collect(study: DecisionStudy, runner: Runner, models: Sequence[str]) -> dict
     return {"results": key}
 
 
-def _failed(study: DecisionStudy, runner: Runner) -> set[str]:
-    return {each.label for each in study.models if each.name in runner.failures}
-
-
-def _arms(study: DecisionStudy, runner: Runner) -> tuple[list[Arm], list[str]]:
+def _arms(
+    study: DecisionStudy, models: list[ModelRef], runner: Runner
+) -> tuple[list[Arm], list[str]]:
     arms, notes = [], []
-    for model in study.models:
-        with runner.isolating(model.ref):
-            backend = runner.open(model.ref)
+    for model in models:
+        with runner.isolating(model):
+            backend = runner.open(model)
             exact = study.choices == "exact" and all(
                 backend.exact_for(Decoding(t)) for t in study.temperatures
             )
@@ -91,12 +106,12 @@ def _arms(study: DecisionStudy, runner: Runner) -> tuple[list[Arm], list[str]]:
                 texts = study.texts(variant)
                 if texts.prefill and "prefill" not in getattr(backend, "honours", ["prefill"]):
                     texts = texts.model_copy(update={"prefill": None})
-                    notes.append(f"{model.name} takes no prefill, so it was asked without one.")
+                    notes.append(f"{model.label} takes no prefill, so it was asked without one.")
                 arms.append(Arm(model, variant.name, texts, exact))
     return arms, list(dict.fromkeys(notes))
 
 
-def _check_everything(questions: Questions, arms: list[Arm], runner: Runner) -> None:
+def _check_everything(questions: Questions, arms: list[Arm], runner: Runner) -> dict[str, Cost]:
     """Plan the later stages too, with assessments of full length standing in for unwritten ones."""
     study, wanted = questions.study, questions.assessments(arms)
     costs, outcomes = runner.check(list(wanted.values()))
@@ -110,11 +125,11 @@ def _check_everything(questions: Questions, arms: list[Arm], runner: Runner) -> 
     later, _ = runner.check([*_cells(blocks), *_embed_cells(study, texts).values()])
     for name, cost in later.items():
         costs[name] = costs.get(name, Cost()) + cost
-    if study.embedding.name in runner.failures:
-        raise ModelError(runner.failures[study.embedding.name])
-    if len(_failed(study, runner)) == len(study.models):
+    if study.embedding.label in runner.failures:
+        raise ModelError(runner.failures[study.embedding.label])
+    if all(arm.model.label in runner.failures for arm in arms):
         raise runner.nothing_ran()
-    runner.admit(costs)
+    return costs
 
 
 def _cells(blocks: Sequence[Block]) -> list[Cell]:

@@ -15,14 +15,15 @@ from lmchoice.decisions.study.schema import DecisionStudy, Texts
 from lmchoice.decisions.study.stimuli import Stimuli
 from lmchoice.errors import InputError
 from lmchoice.runner.cells import AskCell, TextCell
-from lmchoice.runner.settings import ModelEntry, fill
+from lmchoice.runner.models import ModelRef
+from lmchoice.runner.settings import fill
 
 
 @dataclass(frozen=True)
 class Arm:
     """One model under one prompt."""
 
-    model: ModelEntry
+    model: ModelRef
     prompt: str
     texts: Texts
     exact: bool
@@ -91,7 +92,7 @@ class Questions:
             asked = fill(arm.texts.assess or "", {"item": text})
             prompt = Prompt(asked, False, arm.texts.system, "", study.template_args)
             request = Request(prompt, Decoding(temperature), study.assessment_tokens, study.seed)
-            cells[arm, temperature, item] = TextCell(arm.model.ref, request)
+            cells[arm, temperature, item] = TextCell(arm.model, request)
         return cells
 
     def risky(self, arms: Sequence[Arm]) -> Iterator[Block]:
@@ -149,6 +150,6 @@ class Questions:
             seed = (study.seed * 1_000_003 + repeats[options]) % 2**63
             repeats[options] += 1
             sampling = Sampling(None if arm.exact else study.samples, seed, study.max_tokens)
-            cell = AskCell(arm.model.ref, Question(prompt, labels, study.stop), decodings, sampling)
+            cell = AskCell(arm.model, Question(prompt, labels, study.stop), decodings, sampling)
             cells.append(cell if all(texts[i] for i in shown) else None)
         return Block(arm, context, form, assessed_at, temperatures, cells)

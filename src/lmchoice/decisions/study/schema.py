@@ -115,7 +115,9 @@ class DecisionStudy(Study):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        check_distinct([each.label for each in self.models], "model")
+        check_distinct(
+            [f"{each.label} {each.base_url or ''}".strip() for each in self.models], "model"
+        )
         check_distinct([each.name for each in self.prompts], "prompt name")
         if self.orders is None and max(self.sizes) > 6:
             raise ValueError("`orders: all` suits menus of up to 6")

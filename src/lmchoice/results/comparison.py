@@ -1,20 +1,21 @@
 """Two runs of the same rows: another model, prompt or setting."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure as Canvas
 
-from lmchoice.answers.metrics import total_variation
+from lmchoice.answers import wording
+from lmchoice.answers.metrics import normalised, total_variation
+from lmchoice.answers.question import Aliases
 from lmchoice.errors import InputError
-from lmchoice.report.parts import Bullets, Caution, Figure, Report, Section, Table, records, tabled
+from lmchoice.report.parts import records
 from lmchoice.report.prose import counted, listed
-from lmchoice.store.folder import RunFolder
-from lmchoice.surveys.pools import EVERYONE
-from lmchoice.surveys.results import Results
-from lmchoice.surveys.tables import RUN, analyse, weighted_means
+from lmchoice.results.metrics import RUN, weighted_means
+from lmchoice.results.results import Results
 
 KIND = "survey comparison"
 
@@ -22,42 +23,49 @@ _PAIR = ["model_a", "model_b", "decoding_a", "decoding_b"]
 _FIGURES = ["valid_mass", "score", "row_tv", "pooled_tv", "flip_rate"]
 
 
-def compare(first: RunFolder, second: RunFolder) -> dict[str, Any]:
-    """Plain data: a line for each row, model and setting that both runs have."""
-    a, b = Results(first), Results(second)
-    models = _paired([m["name"] for m in a.models], [m["name"] for m in b.models], "model")
-    settings = _paired(list(map(str, a.settings)), list(map(str, b.settings)), "decoding setting")
+def compare(a: Results, b: Results) -> dict[str, Any]:
+    """Plain data: a line for each row, model and setting that both have."""
+    names = [[side.lines[column].unique().tolist() for side in (a, b)] for column in RUN]
+    models = _paired(names[0][0], names[0][1], "model")
+    settings = _paired(names[1][0], names[1][1], "decoding setting")
     pairs = pd.DataFrame([(*m, *s) for m in models for s in settings], columns=_PAIR)
     left, right = _rows(a), _rows(b)
+    if any(side.found[0].source.backend == "log" for side in (a, b)):
+        # A log holds no prompts, so its groups go by their names, or else stand alone.
+        alone = left.row.nunique() == right.row.nunique() == 1
+        left, right = (side.assign(key="" if alone else side.row) for side in (left, right))
     both = pairs.merge(left.add_suffix("_a")).merge(
         right.add_suffix("_b").rename(columns={"key_b": "key_a", "options_b": "options_a"})
     )
     if both.empty:
         raise InputError(
             "the runs share no row with the same options. Rows match by the column `id`, or "
-            "without one by the cells that go into the prompt"
+            "without one by the cells that go into the prompt; a log's groups match by their names"
         )
     moved = [float(total_variation(p, q)) for p, q in zip(both.p_a, both.p_b, strict=True)]
     both = both.assign(tv=np.where(both.excluded_a | both.excluded_b, np.nan, moved))
-    names = "mode", *_FIGURES, "unread_shift", "kind"
-    sides = [f"{name}_{run}" for name in names for run in "ab"]
+    sides = [
+        f"{name}_{run}" for name in ("mode", *_FIGURES, "unread_shift", "kind") for run in "ab"
+    ]
     table = both[[*_PAIR, "row_a", "weight_a", "tv", *sides]]
-    matched = both.key_a.nunique()
+    first, second = (side.found[0].question for side in (a, b))
     return {
         "rows": records(table.rename(columns={"row_a": "row", "weight_a": "weight"})),
-        "unmatched": [len(a.rows) - matched, len(b.rows) - matched],
+        "unmatched": [side.key.nunique() - both.key_a.nunique() for side in (left, right)],
         "left_out": [
             name
-            for side, each in enumerate((a, b))
-            for name in (*(m["name"] for m in each.models), *map(str, each.settings))
+            for side in (0, 1)
+            for name in (*names[0][side], *names[1][side])
             if name not in {pair[side] for pair in (*models, *settings)}
         ],
-        "same_stop": set(a.survey.stop or ()) == set(b.survey.stop or ()),
-        "same_extract": a.survey.extract == b.survey.extract,
+        "same_stop": set(first.stop or ()) == set(second.stop or ()),
+        "same_extract": first.extract == second.extract,
         "same_aliases": bool((both.aliases_a == both.aliases_b).all()),
-        "events": [a.event, b.event],
+        "events": [wording.event(first), wording.event(second)],
         "sources": [
-            {"run": run, **m["source"]} for run, r in (("a", a), ("b", b)) for m in r.models
+            {"run": run, **asdict(source)}
+            for run, side in (("a", a), ("b", b))
+            for source in dict.fromkeys(d.source for d in side)
         ],
     }
 
@@ -72,32 +80,26 @@ def _paired(first: Sequence[str], second: Sequence[str], what: str) -> list[tupl
 
 
 def _rows(results: Results) -> pd.DataFrame:
-    """A line for each row, model and setting, with its probabilities by sorted option."""
-    tables = analyse(results).tables
-    own = [row for _ in results.models for row in results.rows for _ in results.settings]
-    options = [form.options for form in results.forms]
-    orders, names = (
-        [np.argsort(each, kind="stable") for each in options],
-        [repr(sorted(each)) for each in options],
-    )
-    ends = np.cumsum([len(options[row.form]) for row in own])
-    vectors = np.split(tables["distributions"].probability.to_numpy(float), ends[:-1])
-    aliases = [
-        repr(sorted(zip(form.options, map(sorted, form.aliases), strict=False)))
-        for form in results.forms
-    ]
+    """Its lines, each with its probabilities by sorted option."""
+
+    @cache
+    def described(options: tuple[str, ...], aliases: Aliases) -> tuple[Any, str, str]:
+        names = sorted(zip(options, map(sorted, aliases), strict=False))
+        return np.argsort(options, kind="stable"), repr(sorted(options)), repr(names)
+
+    forms = [described(d.options, d.question.aliases) for d in results]
+    vectors = [normalised(d.joint)[order] for d, (order, _, _) in zip(results, forms, strict=True)]
     about = "row", "weight", "excluded", "mode", "unread_shift", "kind"
-    rows = tables["rows"].reindex(columns=[*RUN, *about, *_FIGURES])
-    pooled = tables["groups"][tables["groups"].group == EVERYONE]
+    rows = results.lines.reindex(columns=[*RUN, *about, *_FIGURES])
+    if "uniform_tv" in results.lines:  # its TV is from targets
+        groups = results.tables["groups"]
+        whole = rows[RUN].merge(groups.drop_duplicates(RUN))  # each run's first group is everyone
+        rows = rows.assign(row_tv=results.lines.tv, pooled_tv=whole.mean_tv)
     return rows.assign(
-        pooled_tv=rows[RUN].merge(pooled).mean_tv if results.has_targets else np.nan,
-        row_tv=tables["rows"].tv if results.has_targets else np.nan,
-        key=[row.key for row in own],
-        options=[names[row.form] for row in own],
-        aliases=[aliases[row.form] for row in own],
-        p=pd.Series(
-            [p[orders[row.form]] for p, row in zip(vectors, own, strict=True)], dtype=object
-        ),
+        key=results.keys,
+        options=[options for _, options, _ in forms],
+        aliases=[aliases for _, _, aliases in forms],
+        p=pd.Series(vectors, dtype=object),
     )
 
 
@@ -175,32 +177,3 @@ def _findings(overall: pd.DataFrame) -> Iterator[str]:
             if line[[f"{name}_a", f"{name}_b"]].notna().all()
         ]
         yield f"{a}{f' against {b}' * (a != b)}: {moved}. Means, from a to b: {'; '.join(changes)}."
-
-
-def build_report(folder: RunFolder) -> Report:
-    contents = folder.contents
-    rows, summary = pd.DataFrame(contents["rows"]).astype({"tv": float}), summarise(contents)
-    tables = {"overall": pd.DataFrame(summary["overall"]), "rows": rows}
-
-    def draw(canvas: Canvas) -> None:
-        axes = canvas.add_subplot()
-        axes.hist(rows.tv.dropna(), bins=40, range=(0, max(rows.tv.fillna(0).max(), 1e-3)))
-        axes.set(xlabel="TV between the runs", ylabel="rows")
-
-    sections = [
-        Section("Findings", [*map(Caution, summary["cautions"]), Bullets(summary["findings"])]),
-        Section(
-            "Agreement",
-            [
-                Figure("agreement", "How far each row's answer moves.", draw),
-                *tabled("Overall", tables["overall"].dropna(axis=1, how="all"), "overall"),
-                *tabled(
-                    "Largest differences", rows.nlargest(20, "tv").dropna(axis=1, how="all"), "rows"
-                ),
-            ],
-        ),
-        Section("Provenance", [Table("Models", pd.DataFrame(contents["sources"]))]),
-    ]
-    return Report(
-        "Two surveys compared", "The same rows in runs a and b", sections, summary, tables
-    )

@@ -1,0 +1,238 @@
+"""`lmchoice.pick_many`: a survey as a function."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lmchoice.answers.decoding import Decoding, Stack
+from lmchoice.answers.messages import Conversation, as_messages
+from lmchoice.answers.question import Labels, Orders, as_aliases, as_options
+from lmchoice.answers.replies import Meter
+from lmchoice.backends.access import Access
+from lmchoice.cluster import connect
+from lmchoice.errors import InputError, LmchoiceError, ModelError
+from lmchoice.kinds import PathLike
+from lmchoice.results.results import Results
+from lmchoice.runner.runner import Runner, RunOptions
+from lmchoice.runner.studyfile import StudyFile
+from lmchoice.store.folder import memory_folder, open_folder, rescue
+from lmchoice.studies import Model, model_refs, write_report
+from lmchoice.surveys.collect import SurveyJob
+from lmchoice.surveys.reading import read_results, row_numbers, with_columns
+from lmchoice.surveys.schema import Survey
+
+Prompts = Iterable[str | Conversation] | pd.DataFrame | PathLike
+Options = Iterable[int | str]
+
+
+def pick_many(
+    model: Model | Sequence[Model],
+    prompts: Prompts,
+    options: Options | None = None,
+    *,
+    prompt: str | Conversation | None = None,
+    truth: str | None = None,
+    out: PathLike | None = None,
+    temperature: float = 1.0,
+    top_p: float | None = None,
+    top_k: int | None = None,
+    min_p: float | None = None,
+    stack: Stack = "transformers",
+    decodings: Iterable[Decoding] | str | None = None,
+    raw: bool = False,
+    system: str | None = None,
+    prefill: str = "",
+    stop: str | Iterable[str] | None = None,
+    aliases: Mapping[Any, int | str | Options] | None = None,
+    extract: str | None = None,
+    template_args: Mapping[str, object] | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    max_tokens: int | None = None,
+    labels: Labels | None = None,
+    orders: Orders | None = None,
+    device: str = "auto",
+    trust_remote_code: bool = False,
+    base_url: str | None = None,
+    concurrency: int = Access.concurrency,
+    max_requests: int | None = None,
+    timeout: float = Access.timeout,
+    ray: str | None = None,
+    quiet: bool = False,
+    **survey_keys: Any,
+) -> Results:
+    """`pick` for each of many prompts. Those that begin alike share the model's work.
+
+    Args:
+        model: What `load` gives, or a name; or a list of them.
+        prompts: A list of texts or of conversations, a DataFrame, or the path of a table.
+        options: Texts or integers, for every row that has none in a column `options`.
+        prompt: A template: a text, or messages, in which {name} is a column. By default the column
+            `prompt`, or else `messages`, holds each whole prompt. A list is the column `prompt`.
+        truth: The column that holds each row's right option.
+        out: A run folder. It gets a report, and the same call resumes from it. Without one,
+            nothing is written.
+        temperature: 0 is greedy.
+        top_p: Keep the top tokens that hold this mass.
+        top_k: Keep so many of the most probable tokens.
+        min_p: Keep tokens at least this many times as probable as the best.
+        stack: Whose order of filters to follow.
+        decodings: Several settings, or "standard", in place of the temperature and filters.
+        raw: Continue each prompt as it is, with no chat template.
+        system: A system message. For a table it is a template too, as is the prefill.
+        prefill: Text that begins each reply.
+        stop: Count only the bare option, followed by one of these rules.
+        aliases: Other names that count for an option, such as {"yes": ["yeah"]}.
+        extract: Where a reply holds its answer. Replies are then counted.
+        template_args: Arguments of the chat template.
+        samples: Count so many replies to each prompt, whatever else is possible.
+        seed: For replies, where the backend takes one.
+        max_tokens: The longest that a reply may be.
+        labels: "letters" or "numbers": the model answers with a label of the list at {options}.
+        orders: "all" or a number. Each result is the mean over orders, and has an audit.
+        device: For a local model that is given by name, as in `load`.
+        trust_remote_code: Run Python code that comes with such a model.
+        base_url: Where a served model that is given by name is.
+        concurrency: Its requests in flight at once.
+        max_requests: Send it no more than this, retries included.
+        timeout: Seconds to wait for one of its answers.
+        ray: The address of a Ray cluster, for local models given by name.
+        quiet: Show no progress and no notes.
+        **survey_keys: Any other key of a survey, such as `groups`, `columns` or `respondent`.
+    """
+    models = model_refs(model)
+    if any(ref.loaded for ref in models) and (device, base_url, max_requests) != (
+        "auto",
+        None,
+        None,
+    ):
+        raise InputError("for a loaded model, give device, base_url and max_requests to `load`")
+    texts = {"prompt": prompt, "system": system, "prefill": prefill or None, "raw": raw}
+    keys = {"kind": "survey", "stop": stop, "extract": extract, "labels": labels, "orders": orders}
+    keys |= {"seed": seed, "max_tokens": max_tokens, "samples": samples, "sampled": bool(samples)}
+    keys |= _decoding_keys(Decoding(temperature, top_p, top_k, min_p, stack), decodings)
+    keys |= _option_keys(options, aliases, labels is not None)
+    given, survey = _survey(prompts, texts, truth, keys | survey_keys)
+    survey = survey.model_copy(update={"template_args": dict(template_args or {})})
+    limits = concurrency, timeout, Meter(max_requests)
+    access = Access(None, device, "auto", trust_remote_code, base_url, None, *limits)
+    opened = memory_folder("survey") if out is None else open_folder(Path(out), create="survey")
+    with connect(ray) as cluster, opened as folder:
+        runner = Runner(folder, survey.precision, RunOptions(access, quiet=quiet, cluster=cluster))
+        job = SurveyJob(survey, runner, models, notes_unused=False)
+        folder.manifest.contents = _collected(job, runner)
+        if out is not None:
+            folder.save_manifest()
+            write_report(folder)
+        results = _with_questions(read_results(folder), job)
+    for note in results.notes:
+        runner.progress.say(note)
+    return with_columns(results, job.given if given is None else given)
+
+
+def _decoding_keys(one: Decoding, several: Iterable[Decoding] | str | None) -> dict[str, Any]:
+    if several is None:
+        return {"decodings": [one.to_dict()], "stack": one.stack}
+    if not one.is_prior:
+        raise InputError("give either decodings, or the temperature and filters")
+    if isinstance(several, str):
+        return {"decodings": several, "stack": one.stack}
+    listed = list(several)
+    stacks = {d.stack for d in listed if isinstance(d, Decoding)} - {Decoding.stack} or {one.stack}
+    if len(stacks | {d.stack for d in listed if isinstance(d, Decoding) and d.filters}) > 1:
+        raise InputError("the decodings must all have one stack")
+    entries = [d.to_dict() if isinstance(d, Decoding) else d for d in listed]
+    return {"decodings": entries, "stack": stacks.pop()}
+
+
+def _option_keys(
+    options: Options | None, aliases: Mapping[Any, Any] | None, labelled: bool
+) -> dict[str, Any]:
+    if options is None:
+        return {"aliases": aliases}
+    listed = as_options(options, labelled=labelled)
+    named = {
+        o: names for o, names in zip(listed, as_aliases(aliases, listed), strict=False) if names
+    }
+    if isinstance(options, range) and options.step == 1:
+        return {"range": [options[0], options[-1]], "aliases": named}
+    return {"options": listed, "aliases": named}
+
+
+def _survey(
+    prompts: Prompts, texts: dict[str, Any], truth: str | None, keys: dict[str, Any]
+) -> tuple[pd.DataFrame | None, Survey]:
+    """The survey; and, for a list of prompts, the column to give back beside the results."""
+    given, table = None, prompts
+    if not isinstance(prompts, pd.DataFrame | str | os.PathLike):
+        given = table = _as_column(prompts)
+        if texts["prompt"] is None:
+            table, texts = _as_whole_prompts(given["prompt"].tolist(), texts)
+    elif isinstance(prompts, str) and not os.path.exists(prompts):  # noqa: PTH110 (it may be too long)
+        raise InputError(f"there is no file {prompts!r:.60}; for one prompt, use `pick` or a list")
+    if truth is not None:
+        keys["columns"] = {**keys.get("columns", {}), "target": truth}
+    # None is each keyword's default, which a folder of format 1 must not take for a choice.
+    study = {key: value for key, value in (keys | texts).items() if value is not None}
+    return given, StudyFile.of(study | {"table": [table]}, "pick_many").validate(Survey, {}, {})
+
+
+def _as_column(prompts: object) -> pd.DataFrame:
+    if isinstance(prompts, Mapping) or not isinstance(prompts, Iterable):
+        raise InputError(
+            f"prompts must be a list, a DataFrame or a table's path; got {type(prompts).__name__}"
+        )
+    column = prompts if isinstance(prompts, pd.Series) else pd.Series(list(prompts), dtype=object)
+    if column.empty:
+        raise InputError("there are no prompts")
+    return column.to_frame("prompt")
+
+
+def _as_whole_prompts(
+    prompts: list[Any], texts: dict[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Each goes to the model as `pick` would send it: nothing in it is a placeholder or padding."""
+    conversations = []
+    for number, prompt in enumerate(prompts, 1):
+        if isinstance(prompt, Mapping):
+            raise InputError(
+                f"prompt {number} is a dict: put rows in a DataFrame, and a conversation in a list"
+            )
+        try:
+            turns = [("user", prompt)] if isinstance(prompt, str) else as_messages(prompt)
+        except InputError as error:
+            raise InputError(f"prompt {number}: {error}") from None
+        conversations.append([{"role": role, "content": content} for role, content in turns])
+    return pd.DataFrame({"messages": conversations}), texts | {"literal": True}
+
+
+def _collected(job: SurveyJob, runner: Runner) -> dict[str, Any]:
+    """A model's own error is raised as it is. Replies that were paid for are never dropped."""
+    try:
+        contents = job.collect()
+    except (LmchoiceError, KeyboardInterrupt) as error:
+        cause = runner.errors[0] if runner.errors and isinstance(error, ModelError) else error
+    else:
+        if not runner.errors:
+            return contents
+        cause = runner.errors[0]
+    if runner.has_bought and not runner.folder.is_on_disk:
+        cause.add_note(
+            f"What has arrived is kept. To resume, pass out={str(rescue(runner.folder))!r}"
+        )
+    raise cause from cause.__cause__
+
+
+def _with_questions(results: Results, job: SurveyJob) -> Results:
+    """A folder holds a stand-in for each row's prompt, and here the real one is at hand."""
+    prompts = list(map(job.rows.prompt, range(len(job.rows.rows))))
+    places = row_numbers(results, len(prompts)).tolist()
+    found = [
+        replace(d, question=replace(d.question, prompt=prompts[row]))
+        for d, row in zip(results.found, places, strict=True)
+    ]
+    return replace(results, found=found)

@@ -1,0 +1,1 @@
+"""Labelled distributions as tables, whichever study or log gave them; and their comparison."""

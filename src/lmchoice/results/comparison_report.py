@@ -1,0 +1,35 @@
+"""The report on two sets of results."""
+
+import pandas as pd
+from matplotlib.figure import Figure as Canvas
+
+from lmchoice.report.parts import Bullets, Caution, Figure, Report, Section, Table, tabled
+from lmchoice.results.comparison import summarise
+from lmchoice.store.folder import RunFolder
+
+
+def build_report(folder: RunFolder) -> Report:
+    contents = folder.contents
+    rows, summary = pd.DataFrame(contents["rows"]).astype({"tv": float}), summarise(contents)
+    tables = {"overall": pd.DataFrame(summary["overall"]), "rows": rows}
+
+    def draw(canvas: Canvas) -> None:
+        axes = canvas.add_subplot()
+        axes.hist(rows.tv.dropna(), bins=40, range=(0, max(rows.tv.fillna(0).max(), 1e-3)))
+        axes.set(xlabel="TV between the runs", ylabel="rows")
+
+    sections = [
+        Section("Findings", [*map(Caution, summary["cautions"]), Bullets(summary["findings"])]),
+        Section(
+            "Agreement",
+            [
+                Figure("agreement", "How far each row's answer moves.", draw),
+                *tabled("Overall", tables["overall"].dropna(axis=1, how="all"), "overall"),
+                *tabled(
+                    "Largest differences", rows.nlargest(20, "tv").dropna(axis=1, how="all"), "rows"
+                ),
+            ],
+        ),
+        Section("Provenance", [Table("Models", pd.DataFrame(contents["sources"]))]),
+    ]
+    return Report("Two runs compared", "The same rows in runs a and b", sections, summary, tables)

@@ -1,0 +1,159 @@
+"""`Results`: what `pick_many`, a study's run and a tallied log all give."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+
+from lmchoice.answers import metrics
+from lmchoice.answers.distribution import Distribution, to_frame
+from lmchoice.results.metrics import RUN, mean_metrics
+from lmchoice.results.reply_counts import REPLY_COUNTS, reply_counts
+
+_BY_OPTION = ["option", "joint", "probability", "lower", "upper", "count"]
+_SHOWN_LINES = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    """A *line* is one row's answer from one model under one setting. `results[i]` is line i.
+
+    Attributes:
+        lines: A line's name in `row`, its `model` and `decoding`, and then its figures.
+        found: Each line's distribution.
+        keys: For each line, what matches its row to one of other results.
+        given: For each line, the user's own columns, if there are any.
+        tables: Whatever more the source gives, such as a survey's `questions` and `groups`.
+        notes: What to be careful of.
+    """
+
+    lines: pd.DataFrame
+    found: Sequence[Distribution]
+    keys: Sequence[str]
+    given: pd.DataFrame | None = None
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, labels: pd.DataFrame, found: Sequence[Distribution]) -> "Results":
+        """From a line of `labels` for each distribution, with `row`, `model` and `decoding`.
+
+        A line is excluded if it has no verdict, or if `labels` has a true `excluded`.
+        """
+        figures = pd.DataFrame(map(_figures, found), index=labels.index)
+        figures = figures.astype(dict.fromkeys(REPLY_COUNTS, "Int64"))
+        figures["excluded"] |= labels.get("excluded", False)
+        lines = labels.drop(columns="excluded", errors="ignore").assign(weight=1.0).join(figures)
+        return cls(lines.reset_index(drop=True), found, labels["row"].tolist())
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The user's columns and index, and then `lines`.
+
+        A column of the user's that has one of our names, and other values, ends in `_given`.
+        """
+        if self.given is None:
+            return self.lines
+        lines, given = self.lines.set_axis(self.given.index), self.given
+        for name in given.columns.intersection(lines.columns):
+            if given[name].tolist() == lines[name].tolist():
+                lines = lines.drop(columns=name)
+            else:
+                given = given.rename(columns={name: f"{name}_given"})
+        return pd.concat([given, lines], axis=1)
+
+    @cached_property
+    def distributions(self) -> pd.DataFrame:
+        """A line for each line of `rows` and option, both in the order given."""
+        if "distributions" in self.tables:
+            return self.tables["distributions"]
+        return by_option(self.lines[[*RUN, "row"]], self.found)
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """Weighted means over the rows, each with a 95% interval, for each model and setting."""
+        scales = {frozenset(d.options) for d in self.found}
+        # A mean score over different scales would mean nothing.
+        return mean_metrics(
+            self.lines.drop(columns=["score"] if len(scales) > 1 else [], errors="ignore")
+        )
+
+    def __len__(self) -> int:
+        return len(self.found)
+
+    def __iter__(self) -> Iterator[Distribution]:
+        return iter(self.found)
+
+    @overload
+    def __getitem__(self, line: int) -> Distribution: ...
+
+    @overload
+    def __getitem__(self, line: slice) -> Sequence[Distribution]: ...
+
+    def __getitem__(self, line: int | slice) -> Distribution | Sequence[Distribution]:
+        return self.found[line]
+
+    def __repr__(self) -> str:
+        kinds, excluded = ", ".join(self.lines.kind.unique()), int(self.lines.excluded.sum())
+        return (
+            f"<Results: {len(self):,} lines, {kinds}, mean valid mass "
+            f"{self.lines.valid_mass.mean():.3g}, {excluded:,} excluded>"
+        )
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        rows = self.rows.dropna(axis=1, how="all").head(_SHOWN_LINES)
+        texts = (f"<p>{escape(text)}</p>" for text in (repr(self)[1:-1], *self.notes))
+        return "".join([*texts, self.metrics.to_html(index=False), rows.to_html()])
+
+
+class HasResults:
+    """Gives the tables of its `results` as its own."""
+
+    @property
+    def results(self) -> Results:
+        raise NotImplementedError
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """A line for each row, model and setting."""
+        return self.results.rows
+
+    @property
+    def distributions(self) -> pd.DataFrame:
+        """A line for each of those and each option."""
+        return self.results.distributions
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """Means over the rows, with 95% intervals."""
+        return self.results.metrics
+
+
+def by_option(labels: pd.DataFrame, found: Sequence[Distribution]) -> pd.DataFrame:
+    """The one table of distributions: each line of `labels`, repeated for its options."""
+    sizes = [len(d.options) for d in found]
+    repeated = labels.iloc[np.repeat(np.arange(len(labels)), sizes)].reset_index(drop=True)
+    return repeated.join(to_frame(found)[[*_BY_OPTION, "kind"]])
+
+
+def _figures(d: Distribution) -> dict[str, Any]:
+    p = d.probabilities
+    distances = {
+        name: np.nan if p is None else float(distance(p))
+        for name, distance in metrics.DISTANCES.items()
+    }
+    return {
+        "excluded": p is None,
+        "valid_mass": d.valid_mass,
+        "mode": d.mode,
+        "p_mode": np.nan if p is None else p.max(),
+        **distances,
+        **dict(zip(REPLY_COUNTS, reply_counts(d), strict=True)),
+        "unread_shift": d.sample.unread_shift if d.sample else np.nan,
+        "kind": d.kind,
+    }
