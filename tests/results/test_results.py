@@ -176,3 +176,12 @@ def test_an_unexpected_error_shows_its_traceback_if_asked(cli, tmp_path):
         )
     assert "ZeroDivisionError" in plain.err
     assert ("Traceback" in plain.err, "Traceback" in verbose.err) == (False, True)
+
+
+def test_kl_is_from_the_target_or_from_uniform_and_blank_where_infinite(tmp_path):
+    frame = FRAME.assign(target=["1|3", "fig"])
+    aimed, free = (lmchoice.pick_many(Liker(), f, FRUIT, **SURVEY) for f in (frame, FRAME))
+    assert aimed.rows.kl[0] == pytest.approx(stats.entropy(aimed[0].probabilities, [1, 3]))
+    assert np.isnan(aimed.rows.kl[1])
+    assert free.rows.kl[0] == pytest.approx(free[0].entropy_deficit)
+    assert "kl" in free.metrics.metric.tolist()

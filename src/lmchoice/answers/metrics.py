@@ -22,8 +22,17 @@ def total_variation(probabilities: Floats, target: Floats | None = None) -> Floa
     return np.asarray(np.abs(probabilities - other).sum(-1) / 2)
 
 
+def kl_divergence(probabilities: Floats, target: Floats | None = None) -> Floats:
+    """KL(probabilities ‖ target) in nats; from uniform by default. NaN where it is infinite."""
+    other = 1 / probabilities.shape[-1] if target is None else target
+    with np.errstate(divide="ignore", invalid="ignore"):
+        terms = np.where(probabilities == 0, 0, probabilities * np.log(probabilities / other))
+    total = terms.sum(-1)
+    return np.where(np.isinf(total), np.nan, np.maximum(total, 0))
+
+
 # Distances from a target, each of which is a column wherever results are rows.
-DISTANCES = {"tv": total_variation}
+DISTANCES = {"tv": total_variation, "kl": kl_divergence}
 
 
 def entropy_deficit(probabilities: Floats) -> Floats:
