@@ -17,6 +17,7 @@ import tiny
 import torch
 from conftest import SMOL
 from huggingface_hub import try_to_load_from_cache
+from oracle import LINE
 
 import lmchoice
 from lmchoice.backends.huggingface import hardware
@@ -110,7 +111,7 @@ def test_a_runs_numbers_are_picks(finished, pair):
         "prefill": (pair["tuned"], "Pick 1 to 30", {"prefill": "A:"}),
     }
     for condition, (model, text, how) in asked.items():
-        d = lmchoice.pick(model, text, range(1, 31), temperature=2, top_k=40, **how)
+        d = lmchoice.pick(model, text, range(1, 31), temperature=2, top_k=40, stop=LINE, **how)
         assert rows.joint[condition].tolist() == pytest.approx(d.joint, rel=1e-4, abs=0)
 
 

@@ -167,7 +167,7 @@ def test_a_real_models_sampled_choices_agree_with_its_exact_probabilities(tmp_pa
     }
     study |= {"temperatures": [0.7], "menus": 2, "sizes": [3], "orders": 1}
     found = []
-    for changes in {}, {"choices": "sampled", "samples": 150, "max_tokens": 3}:
+    for changes in {}, {"choices": "sampled", "samples": 150, "max_tokens": 4}:
         (tmp_path / "s.yaml").write_text(json.dumps(study | changes))
         run = lmchoice.run(tmp_path / "s.yaml", tmp_path / "run")
         found.append(table(run, "distributions").joint.to_numpy().reshape(2, 3))
