@@ -12,6 +12,7 @@ from lmchoice.backends.access import Access
 from lmchoice.decisions.study.questions import Arm, Questions
 from lmchoice.decisions.study.stimuli import Stimuli
 from lmchoice.kinds import read_study
+from lmchoice.runner.models import ModelRef
 from lmchoice.runner.runner import Runner, RunOptions
 from lmchoice.store.folder import open_folder
 from tests.chooser import Chooser, run_study
@@ -22,7 +23,7 @@ SEEDS = 20
 
 def collection(scratch):
     study = read_study("decisions")
-    arm = Arm(ModelEntry(name=MODEL), "default", study.texts(study.prompts[0]), exact=True)
+    arm = Arm(ModelRef(MODEL), "default", study.texts(study.prompts[0]), exact=True)
     cells, prompts = next(Questions(study, Stimuli.read(study)).risky([arm])).cells, []
 
     def ours():

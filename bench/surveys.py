@@ -104,17 +104,21 @@ def orders(_):
         verdict("  one by one over together, label audit included", ratio, "x", at_least=2)
 
 
-def memory(folder):
-    """With a random one-layer model, so that the rows' own cost shows."""
+def thin_model(folder):
     shape = {"hidden_size": 64, "intermediate_size": 64, "head_dim": 32, "num_hidden_layers": 1}
     config = AutoConfig.from_pretrained(
         SMALL, num_attention_heads=2, num_key_value_heads=2, **shape
     )
     AutoModelForCausalLM.from_config(config).save_pretrained(folder / "thin")
     AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder / "thin")
-    found = {}
+    return str(folder / "thin")
+
+
+def memory(folder):
+    """With a random one-layer model, so that the rows' own cost shows."""
+    found, model = {}, thin_model(folder)
     for rows in 1000, 10_000:
-        study, _ = write_survey(folder, rows, str(folder / "thin"))
+        study, _ = write_survey(folder, rows, model)
         found[rows] = measured("run", study, "--out", folder / f"out{rows}", "--device", "cpu")
         report, _ = measured("report", folder / f"out{rows}")
         print(

@@ -8,7 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 from lmchoice.runner.settings import Study
 from lmchoice.runner.studyfile import StudyFile
 
@@ -95,7 +95,7 @@ def read_study(
     overrides |= {key: value for key, value in (changes or {}).items() if value is not None}
     schema: type[Study] = KINDS[kind].part("schema")
     if foreign := [key for key in overrides if key not in schema.model_fields]:
-        raise InputError(f"--{foreign[0].replace('_', '-')} goes with a survey, not with {kind}")
+        raise InputError(f"{keyword(foreign[0])} goes with a survey, not with {kind}")
     defaults = StudyFile(builtin_text(kind), kind).data if schema.completed_by_builtin else {}
     return file.validate(schema, defaults, overrides)
 
@@ -108,7 +108,9 @@ def _study_file(study: PathLike | Mapping[str, Any], quick: bool) -> StudyFile:
     if not isinstance(study, Mapping) and not Path(study).exists():
         raise InputError(f"{study} is neither a file nor a built-in study ({', '.join(_STUDIES)})")
     if quick:
-        raise InputError("--quick goes with a built-in study; in your own, set the sizes yourself")
+        raise InputError(
+            f"{keyword('quick')} goes with a built-in study; in your own, set the sizes yourself"
+        )
     return (
         StudyFile.of(study, "the study")
         if isinstance(study, Mapping)

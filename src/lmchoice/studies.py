@@ -12,7 +12,7 @@ from lmchoice.answers.contract import Backend
 from lmchoice.answers.replies import Meter
 from lmchoice.backends.access import Access
 from lmchoice.cluster import connect
-from lmchoice.errors import InputError, StorageError
+from lmchoice.errors import InputError, StorageError, keyword
 from lmchoice.kinds import KINDS, PathLike, read_study
 from lmchoice.loading import as_backend
 from lmchoice.results.results import HasResults, Results
@@ -132,7 +132,10 @@ def run(
     }
     settings = read_study(study, quick=quick, changes=changes)
     if ray is not None and free_weights:
-        raise InputError("--free-weights does not go with --ray: each worker uses its own cache")
+        raise InputError(
+            f"{keyword('free_weights')} does not go with {keyword('ray')}: each worker uses its "
+            "own cache"
+        )
     access = Access(
         device=device,
         trust_remote_code=trust_remote_code,

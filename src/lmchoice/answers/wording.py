@@ -11,6 +11,7 @@ from lmchoice.answers.detours import Detour
 from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution
 from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.question import Question
+from lmchoice.errors import keyword
 
 MOST_BARS = 30
 OTHER_REPLIES = "other replies"
@@ -226,7 +227,7 @@ def notes(d: Distribution) -> list[str]:
     if d.search and not d.search.reached and not d.question.open:
         found.append(
             f"The search ended short of the tolerance of {d.search.tolerance:g}. The bounds hold, "
-            "but are wider: --max-nodes lets it go on."
+            f"but are wider: {keyword('max_nodes')} lets it go on."
         )
     found += _one_sided_losses(d)
     asked = d.question.orders
@@ -251,12 +252,12 @@ def _one_sided_losses(d: Distribution) -> Iterator[str]:
         if count > _NOTABLE * d.sample.counts.sum():
             yield (
                 f"The replies that begin like a numbered list ({count:,}) are not counted for 1. "
-                "If the model explains its answer so, say where it stands with --extract."
+                f"If the model explains its answer so, say where it is with {keyword('extract')}."
             )
     if d.sample and (cut := d.sample.misses["truncated"]) and len(d.options) > 1:
         second, first = np.sort(d.sample.counts)[-2:]
         if cut >= first - second:
             yield (
                 f"The replies cut off before any answer ({cut:,}) are enough to change the mode. "
-                "Give them more room with --max-tokens."
+                f"Give them more room with {keyword('max_tokens')}."
             )

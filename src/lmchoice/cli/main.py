@@ -10,7 +10,7 @@ import typer
 
 from lmchoice.cli import check, draw, fit, pick, study, tally
 from lmchoice.cli.terminal import note
-from lmchoice.errors import LmchoiceError
+from lmchoice.errors import LmchoiceError, naming_flags
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -58,7 +58,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     try:
-        app()
+        with naming_flags():
+            app()
     except LmchoiceError as error:
         note(f"error: {error}")
         sys.exit(2)

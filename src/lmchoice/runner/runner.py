@@ -12,7 +12,7 @@ from lmchoice.answers.replies import Cost, Meter
 from lmchoice.backends.access import Access, service_of
 from lmchoice.backends.opening import open_model
 from lmchoice.cluster import Cluster
-from lmchoice.errors import InputError, LmchoiceError, ModelError, StorageError
+from lmchoice.errors import InputError, LmchoiceError, ModelError, StorageError, keyword
 from lmchoice.runner import remote
 from lmchoice.runner.cells import Cell, Outcome
 from lmchoice.runner.models import ModelRef
@@ -76,8 +76,8 @@ class Runner:
         self._services |= {service_of(ref.name) for ref in refs} - {None}
         if self.options.access.base_url and len(self._services) != 1:
             raise InputError(
-                "--base-url suits a study with one kind of served model; otherwise give each its "
-                "address in the study file or the environment"
+                f"{keyword('base_url')} suits a study with one kind of served model; otherwise "
+                "give each its address in the study file or the environment"
             )
 
     def check(self, cells: Sequence[Cell]) -> tuple[dict[str, Cost], list[Outcome | None]]:

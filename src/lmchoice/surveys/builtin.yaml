@@ -35,6 +35,7 @@ prompt: |-
   You live in {home}. {question}
   {options}
   Reply with one letter.
+# It may be messages too: [{role: user, content: ...}, {role: assistant, content: ...}, ...]
 system: null
 prefill: "Answer:"  # begins the reply
 raw: false          # true skips the chat template
@@ -48,6 +49,9 @@ template_args: {}
 labels: letters
 # all, or a number of balanced orders. Results are the mean over orders, and the order is audited.
 orders: all
+
+# Rows that share these columns are one questionnaire, with its earlier answers in context.
+respondent: []
 
 # Columns to break the results down by.
 groups: [home]
@@ -82,6 +86,7 @@ exclude: 0.0001
 
 # Where no exact result can be had: replies for each prompt, and the most tokens in one.
 samples: 100
+sampled: false  # true counts replies even where an exact result can be had
 max_tokens: null
 seed: 0
 

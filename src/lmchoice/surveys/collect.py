@@ -13,7 +13,7 @@ from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Cost, Sampling
 from lmchoice.answers.wording import quote
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 from lmchoice.runner.cells import AskCell, Outcome
 from lmchoice.runner.models import ModelRef, labelled
 from lmchoice.runner.reading import index_entry, read_averaged
@@ -40,7 +40,9 @@ class SurveyJob:
         self._runner, self._notes = runner, list[str]()
         self._models = list(labelled(models or [entry.ref for entry in survey.models]).values())
         if not self._models:
-            raise InputError("the survey has no model: set `models`, or give --model")
+            raise InputError(
+                f"the survey has no model: set `models`, or give {keyword('models', 'model')}"
+            )
         self.survey = self._with_its_event(survey, runner.folder.manifest)
         self.rows = Rows(self.survey, len(self._models))
         self._targets = read_targets(self.survey, self.rows)
