@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lmchoice.answers import metrics
 from lmchoice.answers.audit import Audit
 from lmchoice.answers.contract import Rendered, Source
-from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.decoding import Decoding, column_types
 from lmchoice.answers.detours import Detour
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.question import Question
@@ -289,5 +289,6 @@ def to_frame(distributions: Iterable[Distribution]) -> pd.DataFrame:
         | d.known_decoding()[0]
         | {"stack": d.known_decoding()[1], **vars(d.source)}
         for d in found
-    ).astype({"top_p": float, "min_p": float, "top_k": "Int64"})
+    )
+    about = about.astype(column_types(about.columns))
     return options.join(about.take(np.repeat(about.index, sizes)).reset_index(drop=True))

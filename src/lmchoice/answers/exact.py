@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from lmchoice.answers import detours
+from lmchoice.answers.blocks import under_settings
 from lmchoice.answers.branches import Branch
 from lmchoice.answers.contract import Model, Session
 from lmchoice.answers.decoding import Decoding
@@ -23,7 +24,6 @@ from lmchoice.answers.plan import Plan, added_tokens
 from lmchoice.answers.pruning import Frontier
 from lmchoice.answers.sampler import Logits
 from lmchoice.answers.tree import TreeBuilder
-from lmchoice.errors import ModelError
 
 _ROUNDING = 1e-5  # how far float32 sums can carry the total past 1
 
@@ -41,17 +41,6 @@ def score(
                 _read_round(model, session, group, decodings)
                 group = [tally for tally in group if tally.plan_round()]
     return [tally.distributions(model, decodings) for tally in tallies]
-
-
-def under_settings(model: Model, values: torch.Tensor, decodings: Sequence[Decoding]) -> Logits:
-    try:
-        return Logits(values, decodings)
-    except FloatingPointError:
-        source = model.source
-        remedy = "use float32 or bfloat16" if source.precision == "float16" else "check its weights"
-        raise ModelError(
-            f"{source.model} gave NaN or infinite logits in {source.precision}: {remedy}"
-        ) from None
 
 
 class _Tally:
@@ -177,12 +166,11 @@ def _read_round(
         sets = [tokens.members for fork in forks for _, tokens in fork.closing]
         return set[int]().union(*(fork.onward for fork in forks), *sets)
 
-    for block, values in session.logits(tree, needed):
-        logits = under_settings(model, values, decodings)
+    for block, logits in under_settings(model, session, tree, needed, decodings):
         _advance(
             logits, [_Visit(row, *user) for row, node in enumerate(block) for user in users[node]]
         )
-        del logits, values  # before the next block is computed
+        del logits  # before the next block is computed
 
 
 def _advance(logits: Logits, visits: list[_Visit]) -> None:

@@ -40,11 +40,11 @@ class Request:
         p, d = self.prompt, self.decoding
         # This text is part of the stored format. A new field may join it only where it is set.
         history = f", history={[tuple(turn) for turn in p.history]!r}" if p.history else ""
+        setting = ", ".join(f"{name}={value!r}" for name, value in d.to_dict().items())
         named = (
             f"(Prompt(text={p.text!r}, raw={p.raw!r}, system={p.system!r}, "
             f"prefill={p.prefill!r}, template_args={p.template_args!r}{history}), "
-            f"Decoding(temperature={d.temperature!r}, top_p={d.top_p!r}, top_k={d.top_k!r}, "
-            f"min_p={d.min_p!r}, stack={d.stack!r}), {self.seed!r}, {self.replicate!r})"
+            f"Decoding({setting}, stack={d.stack!r}), {self.seed!r}, {self.replicate!r})"
         )
         return int.from_bytes(hashlib.sha256(named.encode()).digest()[:4]) >> 1
 

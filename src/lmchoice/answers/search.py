@@ -14,11 +14,11 @@ import numpy as np
 import torch
 
 from lmchoice.answers import detours
+from lmchoice.answers.blocks import under_settings
 from lmchoice.answers.contract import Model, Rendered, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution, Searched
 from lmchoice.answers.events import LINE_STOP
-from lmchoice.answers.exact import under_settings
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.opening import Opening, names_of, span
 from lmchoice.answers.plan import check_fits
@@ -86,9 +86,9 @@ def search(
             handles = [builder.add(reply.tokens, prompt) for reply in replies]
             tree, nodes = builder.finish(handles)
             at = {nodes[handle]: reply for handle, reply in zip(handles, replies, strict=True)}
-            for block, values in session.logits(tree, lambda _: ()):
-                state.expand([at[node] for node in block], under_settings(model, values, decodings))
-                del values
+            for block, logits in under_settings(model, session, tree, lambda _: (), decodings):
+                state.expand([at[node] for node in block], logits)
+                del logits  # before the next block is computed
     return _results(model, plan, decodings, state)
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -11,11 +11,13 @@ from lmchoice.cli.terminal import note, print_json
 from lmchoice.errors import InputError
 
 
+@flags.with_decoding_flags
 def draw(
     model: Annotated[
-        str | None, Argument(metavar="[MODEL]", help="Leave it out to draw from the target.")
+        str | None, Argument(metavar="MODEL", help="Leave it out to draw from the target.")
     ] = None,
-    prompt: Annotated[str | None, Argument(metavar="[PROMPT]")] = None,
+    prompt: Annotated[str | None, Argument(metavar="PROMPT")] = None,
+    *,
     messages: flags.Messages = None,
     span: flags.Range = None,
     option: flags.Options = None,
@@ -31,10 +33,7 @@ def draw(
     prefill: flags.Prefill = "",
     stop: flags.Stop = None,
     template_arg: flags.TemplateArgs = None,
-    temperature: flags.Temperature = None,
-    top_p: flags.TopP = None,
-    top_k: flags.TopK = None,
-    min_p: flags.MinP = None,
+    decoding: flags.DecodingValues,
     stack: flags.Stack = "transformers",
     as_json: flags.Json = False,
     revision: flags.Revision = None,
@@ -46,13 +45,14 @@ def draw(
     """Take seeded draws from a model's valid answers, or from the target itself."""
     from lmchoice import api
     from lmchoice.answers import draws, wording
+    from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.distribution import LOW_MASS
     from lmchoice.backends.access import Access
 
     options = flags.options(span, option, options_file)
     weights = None if target is None else cast(list[float], target.split(","))
     draws.check_request(len(options), count, seed, weights)
-    decoding = flags.decoding(temperature, top_p, top_k, min_p, stack)
+    setting = Decoding(**decoding, stack=cast(Any, stack))
     d = None
     if model is not None:
         if prompt is None and messages is None:
@@ -65,7 +65,7 @@ def draw(
                 api.DeferredModel(model, access),
                 flags.prompt(prompt, messages),
                 options,
-                decodings=[decoding],
+                decodings=[setting],
                 raw=raw,
                 system=system,
                 prefill=prefill,
@@ -77,7 +77,7 @@ def draw(
             note(text)
     elif messages is not None:
         raise InputError("--messages needs a MODEL; draws from the target have no prompt")
-    elif temperature is not None or decoding.filters:
+    elif decoding:
         raise InputError("decoding settings need a MODEL; draws from the target have none")
 
     drawn = draws.draw(options if d is None else d, count, seed=seed, target=weights)

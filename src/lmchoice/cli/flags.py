@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from lmchoice.answers.decoding import PARAMETERS
 from lmchoice.errors import InputError
 
 if TYPE_CHECKING:
-    from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.messages import Conversation
 
 Messages = Annotated[
@@ -64,12 +66,7 @@ TemplateArgs = Annotated[
         help="An argument of the chat template. VALUE is read as JSON if it can be.",
     ),
 ]
-Temperature = Annotated[float | None, Option(metavar="T", help="0 is greedy.  [default: 1]")]
-TopP = Annotated[float | None, Option(metavar="P", help="Keep the top tokens that hold mass P.")]
-TopK = Annotated[int | None, Option(metavar="K", help="Keep the K most probable tokens.")]
-MinP = Annotated[
-    float | None, Option(metavar="P", help="Keep tokens at least P times as likely as the best.")
-]
+DecodingValues = dict[str, Any]  # the decoding flags that were given; see `with_decoding_flags`
 Stack = Annotated[
     str, Option(metavar="NAME", help="Order the filters as transformers, vllm or llama.cpp does.")
 ]
@@ -180,18 +177,29 @@ def template_args(pairs: list[str] | None) -> dict[str, object]:
     return dict(map(_template_argument, pairs or ()))
 
 
-def decoding(
-    temperature: float | None,
-    top_p: float | None,
-    top_k: int | None,
-    min_p: float | None,
-    stack: str,
-) -> Decoding:
-    from lmchoice.answers.decoding import Decoding
+def with_decoding_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a flag for each decoding parameter, in place of its argument `decoding`."""
+    signature = inspect.signature(command, eval_str=True)
+    arguments = list(signature.parameters.values())
+    place = list(signature.parameters).index("decoding")
+    arguments[place : place + 1] = [
+        arguments[place].replace(
+            name=p.name,
+            default=None,
+            annotation=Annotated[p.kind | None, Option(metavar=p.metavar, help=p.help)],
+        )
+        for p in PARAMETERS
+    ]
 
-    return Decoding(
-        1.0 if temperature is None else temperature, top_p, top_k, min_p, cast(Any, stack)
-    )
+    @wraps(command)
+    def with_flags(**given: Any) -> None:
+        values = {p.name: given.pop(p.name) for p in PARAMETERS}
+        command(**given, decoding={name: v for name, v in values.items() if v is not None})
+
+    # Typer reads both.
+    vars(with_flags)["__signature__"] = signature.replace(parameters=arguments)
+    with_flags.__annotations__ = {argument.name: argument.annotation for argument in arguments}
+    return with_flags
 
 
 def _template_argument(text: str) -> tuple[str, object]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from lmchoice.answers.distribution import Distribution
 
 
+@flags.with_decoding_flags
 def pick(
     model: Annotated[
         str,
@@ -28,7 +29,8 @@ def pick(
             "vllm:NAME or llamacpp:NAME.",
         ),
     ],
-    prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="The user's message.")] = None,
+    prompt: Annotated[str | None, Argument(metavar="PROMPT", help="The user's message.")] = None,
+    *,
     messages: flags.Messages = None,
     span: flags.Range = None,
     option: flags.Options = None,
@@ -53,10 +55,7 @@ def pick(
     stop: flags.Stop = None,
     extract: flags.Extract = None,
     template_arg: flags.TemplateArgs = None,
-    temperature: flags.Temperature = None,
-    top_p: flags.TopP = None,
-    top_k: flags.TopK = None,
-    min_p: flags.MinP = None,
+    decoding: flags.DecodingValues,
     stack: flags.Stack = "transformers",
     sweep: Annotated[bool, Option("--sweep", help="Use the 29 standard settings.")] = False,
     samples: flags.Samples = None,
@@ -77,7 +76,7 @@ def pick(
 ) -> None:
     """Give the probability of each answer to a prompt: exact wherever the model allows."""
     from lmchoice import api
-    from lmchoice.answers.decoding import standard_sweep
+    from lmchoice.answers.decoding import Decoding, standard_sweep
     from lmchoice.answers.question import typed_orders
     from lmchoice.answers.replies import Cost, Meter
     from lmchoice.backends.access import Access
@@ -91,9 +90,10 @@ def pick(
         options = flags.options(
             span, option, options_file, searched=searched, labelled=bool(labels)
         )
-    if sweep and any(each is not None for each in (temperature, top_p, top_k, min_p)):
-        raise InputError("--sweep has its own settings: leave out --temperature and the filters")
-    decoding = flags.decoding(temperature, top_p, top_k, min_p, stack)
+    if sweep and decoding:
+        given = " and ".join(f"--{name.replace('_', '-')}" for name in decoding)
+        raise InputError(f"--sweep has its own settings: leave out {given}")
+    setting = Decoding(**decoding, stack=cast(Any, stack))
     limits = concurrency, timeout, Meter(max_requests)
     access = Access(revision, device, precision, trust_remote_code, base_url, None, *limits)
     if csv is not None:
@@ -105,7 +105,7 @@ def pick(
             deferred,
             flags.prompt(prompt, messages),
             None if is_open else options,
-            decodings=standard_sweep(decoding.stack) if sweep else [decoding],
+            decodings=standard_sweep(setting.stack) if sweep else [setting],
             raw=raw,
             system=system,
             prefill=prefill,

@@ -1,7 +1,8 @@
 """The keys of records: hashes of all that determines a result, and of nothing else.
 
-Every field is named here, so that a change to a class changes no key. A new field may join a key
-only where it is set. tests/stored/test_keys.py pins the released values.
+Every field is named, here or in the table of decoding parameters, so that a change to a class
+changes no key. A new field may join a key only where it is set. tests/stored/test_keys.py pins the
+released values.
 """
 
 from lmchoice.answers.contract import Rendered, Source
@@ -99,11 +100,5 @@ def _prompt(prompt: Prompt) -> dict[str, object]:
 
 def _setting(decoding: Decoding) -> object:
     if decoding.greedy:
-        return "greedy"
-    values = {
-        "temperature": decoding.temperature,
-        "top_p": decoding.top_p,
-        "top_k": decoding.top_k,
-        "min_p": decoding.min_p,
-    }
-    return [values, decoding.stack if decoding.filters else None]
+        return "greedy" if len(decoding.in_effect) == 1 else decoding.in_effect
+    return [decoding.to_dict(), decoding.stack if decoding.filters else None]

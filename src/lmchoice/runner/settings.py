@@ -4,11 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    create_model,
+    model_serializer,
+    model_validator,
+)
 
-from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
+from lmchoice.answers.decoding import PARAMETERS, STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.question import as_stop, template_value
 from lmchoice.backends.served.endpoint import check_url
 from lmchoice.runner.models import ModelRef
@@ -126,19 +134,29 @@ class ModelEntry(Settings):
         return self.name + (f"@{self.revision}" if self.revision else "")
 
 
-class DecodingEntry(Settings):
-    temperature: float = 1.0
-    top_p: float | None = None
-    top_k: int | None = None
-    min_p: float | None = None
+_DECODING_FIELDS: dict[str, Any] = {
+    p.name: (p.kind | None if p.default is None else p.kind, p.default) for p in PARAMETERS
+}
+if TYPE_CHECKING:
+    _DecodingFields = Settings
+else:
+    _DecodingFields = create_model("_DecodingFields", __base__=Settings, **_DECODING_FIELDS)
+
+
+class DecodingEntry(_DecodingFields):
+    """One setting in a study file, with a key for each decoding parameter."""
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:
         self.under("transformers")
         return self
 
+    @model_serializer
+    def _as_written(self) -> dict[str, float | None]:
+        return self.under("transformers").to_dict()
+
     def under(self, stack: Stack) -> Decoding:
-        return Decoding(self.temperature, self.top_p, self.top_k, self.min_p, stack)
+        return Decoding(**dict(self), stack=stack)
 
 
 def _named_decodings(value: object) -> object:

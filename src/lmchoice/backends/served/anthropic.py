@@ -12,7 +12,7 @@ from lmchoice.backends.served.service import Service, messages
 
 class Model(Service):
     home = Home("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
-    honours = frozenset({"top_p", "top_k", "prefill"})
+    prompt_params = frozenset({"prefill"})
     highest_temperature = 1.0
 
     @cached_property
@@ -37,10 +37,7 @@ class Model(Service):
             system=prompt.system or anthropic.omit,
             # The SDK has no arguments for these. A filter that is off has no value to send, and
             # some models refuse any top-p beside a temperature.
-            extra_body={
-                "temperature": decoding.temperature,
-                **({} if decoding.greedy else decoding.filters),
-            },
+            extra_body=decoding.in_effect,
         ).http_response.json()
         text = "".join(block["text"] for block in answer["content"] if block["type"] == "text")
         return Reply(text, self.finish(answer["stop_reason"]), answer["model"])

@@ -24,7 +24,6 @@ from lmchoice.errors import ServiceError
 
 class Model(TokenServer):
     home = Home("http://127.0.0.1:8080", "LLAMACPP_BASE_URL", "LLAMA_API_KEY")
-    honours = frozenset({"top_p", "top_k", "min_p", "prefill", "raw", "template_args"})
 
     @cached_property
     def _properties(self) -> dict[str, Any]:
@@ -53,7 +52,7 @@ class Model(TokenServer):
     def context(self) -> int:
         return int(self._properties["n_ctx"]) - 1  # it needs room for the token that it writes
 
-    def exact_for(self, decoding: Decoding) -> bool:
+    def _lists_enough_for(self, decoding: Decoding) -> bool:
         """With speculative decoding the server reports false probabilities."""
         return not self._speculates
 
@@ -142,10 +141,7 @@ class Model(TokenServer):
             "return_tokens": True,
             # Only the samplers named here run, in this order.
             "samplers": STEPS[decoding.stack],
-            "temperature": decoding.temperature,
-            "top_k": decoding.top_k or 0,
-            "top_p": decoding.top_p or 1.0,
-            "min_p": decoding.min_p or 0.0,
+            **decoding.request_fields(self.backend),
             "dynatemp_range": 0.0,
             "mirostat": 0,
             "ignore_eos": False,

@@ -15,7 +15,7 @@ _SMALLEST_CONTEXT = 2048  # of Ollama's defaults
 
 class Model(Service):
     home = Home("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY")
-    honours = frozenset({"top_p", "top_k", "min_p", "raw"})
+    prompt_params = frozenset({"raw"})
 
     @cached_property
     def client(self) -> Any:
@@ -49,13 +49,10 @@ class Model(Service):
 def _options(request: Request) -> dict[str, float]:
     prompt, decoding = request.prompt, request.decoding
     options = {
-        "temperature": decoding.temperature,
-        "top_k": decoding.top_k or 0,
-        "top_p": decoding.top_p or 1.0,
-        "min_p": decoding.min_p or 0.0,
         "repeat_penalty": 1.0,
         "presence_penalty": 0.0,
         "frequency_penalty": 0.0,
+        **decoding.request_fields("ollama"),
         "num_predict": request.max_tokens,
         "seed": request.own_seed,
     }

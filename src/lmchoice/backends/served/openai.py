@@ -51,17 +51,14 @@ class OpenAIProtocol(Service):
         return found
 
     def chat(self, request: Request, lists: int, extra: dict[str, Any]) -> Reply:
-        decoding = request.decoding
         listing = {"logprobs": True, "top_logprobs": lists} if lists else {}
         answer = self.client.chat.completions.with_raw_response.create(
             model=self.served_name,
             messages=messages(request.prompt),
-            temperature=decoding.temperature,
-            top_p=decoding.top_p or 1.0,
             frequency_penalty=0.0,
             presence_penalty=0.0,
             max_completion_tokens=request.max_tokens,
-            extra_body=extra,
+            extra_body=request.decoding.request_fields(self.backend) | extra,
             **listing,
         ).http_response.json()
         [choice] = answer["choices"]
@@ -83,7 +80,6 @@ class OpenAIProtocol(Service):
 
 class Model(OpenAIProtocol):
     home = Home("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
-    honours = frozenset({"top_p"})
     highest_temperature = 2.0
 
     def preview(self, request: Request) -> Rendered:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from lmchoice.answers.contract import Rendered, Source
-from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.decoding import PARAMETERS, Decoding
 from lmchoice.answers.finish import as_finish, ending_of
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Choice, Finish, Meter, Reply, Request, Step
@@ -35,7 +35,7 @@ class RefusedError(ServiceError):
 
 class Service(ABC):
     home: ClassVar[Home]
-    honours: ClassVar[frozenset[str]]  # of: top_p, top_k, min_p, prefill, raw, template_args
+    prompt_params: ClassVar[frozenset[str]] = frozenset()  # of: prefill, raw, template_args
     highest_temperature: ClassVar[float] = float("inf")
     parameters = 10**8  # unknown; this only weighs its work in a progress bar
 
@@ -49,6 +49,10 @@ class Service(ABC):
 
     def __repr__(self) -> str:
         return f"<lmchoice model {self.name} at {self.endpoint.url}>"
+
+    @property
+    def honours(self) -> frozenset[str]:
+        return self.prompt_params | {p.name for p in PARAMETERS if self.backend in p.servers}
 
     @abstractmethod
     def _reply(self, request: Request, lists: int) -> Reply:
@@ -94,13 +98,12 @@ class Service(ABC):
 
     def preview(self, request: Request) -> Rendered:
         prompt, decoding = request.prompt, request.decoding
-        asked = {} if decoding.greedy else decoding.filters
         parts = {
             "prefill": prompt.prefill,
             "raw": prompt.raw,
             "template_args": prompt.template_args,
         }
-        for name in (*asked, *(name for name, value in parts.items() if value)):
+        for name in (*decoding.in_effect, *(name for name, value in parts.items() if value)):
             if name not in self.honours and not (name == "prefill" and prompt.raw):
                 raise InputError(
                     f"{self.name} cannot honour {name.replace('_', '-')}: leave it out "

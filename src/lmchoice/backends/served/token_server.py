@@ -17,6 +17,8 @@ _ROWS = 32  # of logits held at a time
 
 
 class TokenServer(OpenAIProtocol):
+    prompt_params = frozenset({"prefill", "raw", "template_args"})
+
     @property
     def root_url(self) -> str:
         return self.endpoint.url.removesuffix("/v1")
@@ -24,6 +26,13 @@ class TokenServer(OpenAIProtocol):
     @property
     def api_url(self) -> str:
         return f"{self.root_url}/v1"
+
+    def exact_for(self, decoding: Decoding) -> bool:
+        return not decoding.needs_raw_logits and self._lists_enough_for(decoding)
+
+    @abstractmethod
+    def _lists_enough_for(self, decoding: Decoding) -> bool:
+        """Whether the server gives every log-probability that `decoding` depends on."""
 
     @abstractmethod
     def _next_token(self, tokens: Tokens, needed: list[int]) -> NDArray[np.float32]:

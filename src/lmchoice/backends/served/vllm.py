@@ -24,12 +24,12 @@ from lmchoice.errors import InputError, ModelError, ServiceError
 
 _NAMED_AT_ONCE = 128  # vLLM's limit on `logprob_token_ids`
 _TEMPLATE_SLACK = 32  # tokens by which the server's own chat template may be longer
+_NO_PENALTIES = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 _TRIAL_TEXT = "Seventy-three: 73, -1.5 and 猫.\n"
 
 
 class Model(TokenServer):
     home = Home("http://127.0.0.1:8000", "VLLM_BASE_URL", "VLLM_API_KEY")
-    honours = frozenset({"top_p", "top_k", "min_p", "prefill", "raw", "template_args"})
 
     @cached_property
     def _card(self) -> dict[str, Any]:
@@ -72,7 +72,7 @@ class Model(TokenServer):
     def render(self, prompt: Prompt) -> Rendered:
         return self._text.render(prompt)
 
-    def exact_for(self, decoding: Decoding) -> bool:
+    def _lists_enough_for(self, decoding: Decoding) -> bool:
         """Filters and temperatures need the whole vocabulary; the prior needs only named tokens."""
         return self._local is not None and (
             self._lists_all or (decoding.is_prior and self._lists_named)
@@ -172,11 +172,7 @@ class Model(TokenServer):
 def _settings(decoding: Decoding) -> dict[str, Any]:
     """All of them: what is not sent falls back to the checkpoint's generation config."""
     return {
-        "temperature": decoding.temperature,
-        "top_p": decoding.top_p or 1.0,
-        "top_k": decoding.top_k or -1,
-        "min_p": decoding.min_p or 0.0,
-        "repetition_penalty": 1.0,
-        "presence_penalty": 0.0,
-        "frequency_penalty": 0.0,
+        **_NO_PENALTIES,
+        **decoding.request_fields("vllm"),
+        "top_k": decoding.top_k or -1,  # older servers refuse 0
     }
