@@ -49,9 +49,9 @@ def test_a_reply_opens_with_what_a_person_would_see(options, replies):
 @pytest.mark.parametrize(("options", "replies"), CASES)
 def test_an_exact_result_and_a_search_count_those_very_replies(smol, options, replies, tolerance):
     weights = 2.0 ** -np.arange(len(replies))  # so that no two sets of replies weigh the same
-    chances = dict(zip(replies, weights / weights.sum(), strict=True))
-    d = lmchoice.pick(Scripted.saying(smol.vocabulary, chances), "Q:", options, tolerance=tolerance)
-    expected = [sum(p for reply, p in chances.items() if replies[reply] == o) for o in options]
+    probs = dict(zip(replies, weights / weights.sum(), strict=True))
+    d = lmchoice.pick(Scripted.saying(smol.vocabulary, probs), "Q:", options, tolerance=tolerance)
+    expected = [sum(p for reply, p in probs.items() if replies[reply] == o) for o in options]
     np.testing.assert_allclose(d.joint, expected, rtol=1e-5, atol=0)
 
 

@@ -42,12 +42,12 @@ def small(tmp_path_factory):
         logits = network(torch.cat([prompt, begun], 1)).logits[:, 1:]
 
     @cache
-    def chances(decoding):
+    def probs(decoding):
         p = warp(logits.flatten(0, 1), decoding).view_as(logits).repeat_interleave(len(NAMES), 0)
         return p.gather(2, replies[..., None]).prod(1)[:, 0].numpy()
 
     texts = [written(reply) for reply in replies.tolist()]
-    return lmchoice.load(folder), texts, chances
+    return lmchoice.load(folder), texts, probs
 
 
 def written(tokens):
@@ -61,15 +61,15 @@ def any_stop(stop):
 
 
 def brute_force(small, options, stop, decoding):
-    _, texts, chances = small
+    _, texts, probs = small
     patterns = [re.compile(b" ?%s *%s" % (o.encode(), any_stop(stop))) for o in options]
-    return np.array([chances(decoding) @ [bool(p.match(t)) for t in texts] for p in patterns])
+    return np.array([probs(decoding) @ [bool(p.match(t)) for t in texts] for p in patterns])
 
 
 def brute_force_open(small, stop, decoding):
-    _, texts, chances = small
+    _, texts, probs = small
     pattern, found = re.compile(b"([^\0]*?)%s" % any_stop(stop)), {}
-    for text, chance in zip(texts, chances(decoding), strict=True):
+    for text, chance in zip(texts, probs(decoding), strict=True):
         if (match := pattern.match(text.lstrip(b" "))) and match[1].strip(b" ") and chance:
             answer = match[1].strip(b" ").decode(errors="backslashreplace")
             found[answer] = found.get(answer, 0) + chance

@@ -14,6 +14,7 @@ import tiny
 from fake_server import SERVED, Fake, Parrot, error
 
 import lmchoice
+from lmchoice.answers.contract import Capabilities, capabilities_of
 
 VENDORS = ["openai", "anthropic", "ollama"]
 
@@ -308,3 +309,13 @@ def test_base_url_is_checked_over_all_of_a_decision_studys_models(cli, tmp_path)
         assert "openai:e" in cli(*asked, "--model", folder).out
         assert "one kind of served model" in cli(*asked, "--model", "llamacpp:m").err
         assert not server.seen
+
+
+def test_capabilities_are_known_before_any_request(tiny_model):
+    with Fake() as server:
+        served = capabilities_of(lmchoice.load("anthropic:m", base_url=server.url))
+    taken = frozenset({"temperature", "top_p", "top_k", "prefill"})
+    assert (served, server.seen) == (Capabilities(True, False, taken, 1.0), [])
+    local = capabilities_of(tiny_model)
+    assert (local.served, local.can_search) == (False, True)
+    assert local.supported_params >= taken | {"min_p", "raw", "template_args"}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from lmchoice.answers.averaging import averaged
-from lmchoice.answers.contract import Backend, Model, Rendered
+from lmchoice.answers.contract import Backend, Model, Rendered, capabilities_of
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.from_replies import from_replies
@@ -71,7 +71,7 @@ def cost(
         _check_search(backend, question, len(decodings), sampling)
         return Cost()
     costs = [route(backend, each, decodings, sampling).cost for each in shown_questions(question)]
-    return sum(costs, Cost()) if backend.meter else Cost()
+    return sum(costs, Cost()) if capabilities_of(backend).served else Cost()
 
 
 def ask(
@@ -144,7 +144,7 @@ def _search_all(
 
 
 def _check_search(backend: Backend, question: Question, settings: int, sampling: Sampling) -> None:
-    if backend.meter is not None:
+    if not capabilities_of(backend).can_search:
         raise InputError(
             "an open question or a tolerance needs a local model: a search reads the whole "
             "vocabulary after thousands of unfinished replies"
@@ -167,7 +167,7 @@ def _keeping(backend: Backend, requests: list[Request]) -> Iterator[dict[int, Re
     try:
         yield replies
     except (LmchoiceError, KeyboardInterrupt) as error:
-        if not (replies and backend.meter):
+        if not (replies and capabilities_of(backend).served):
             raise
         kept = _keep(requests, replies)
         if isinstance(error, LmchoiceError):

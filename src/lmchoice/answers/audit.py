@@ -17,16 +17,16 @@ _SIMULATIONS = 200
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    """`joint` is [showings, options], by option whatever the order.
+    """`joint` is [permutations, options], by option whatever the order.
 
-    The orders asked for come first. With labels, a few showings follow in which the labels are
+    The orders asked for come first. With labels, a few permutations follow in which the labels are
     moved as well, since nothing else can tell a liking for "A" from a liking for the first line.
     """
 
     question: Question
     joint: Floats
-    answered: NDArray[np.bool_]  # by showing: neither it nor the mean was barely answered
-    samples: int | None = None  # replies to each showing, if they were counted
+    answered: NDArray[np.bool_]  # by permutation: neither it nor the mean was barely answered
+    samples: int | None = None  # replies to each permutation, if they were counted
 
     @property
     def design(self) -> Design:
@@ -40,7 +40,7 @@ class Audit:
 
     @cached_property
     def probabilities(self) -> Floats:
-        """[showings, options], given a valid answer. NaN where a showing gives no verdict."""
+        """[permutations, options], given a valid answer. NaN where there is no verdict."""
         if self.question.is_default:
             return metrics.normalised(self.joint * self.answered[:, None])
         return metrics.normalised(self.joint)
@@ -109,9 +109,9 @@ class Audit:
     def preference(self) -> dict[str, Floats | None]:
         """The mean share that goes to each option, position and label.
 
-        Each is taken over showings in which it alone moves, and evenly. So one that the model
+        Each is taken over permutations in which it alone moves, and evenly. So one that the model
         ignores is exactly uniform. `line` is by position with the labels left in their places.
-        A figure is None if a showing that it needs gives no verdict, which would unbalance it.
+        A figure is None if a permutation that it needs gives no verdict, which would unbalance it.
         """
         design, by_option = self.design, self.probabilities
         options, labels = (np.array(each) for each in zip(*design.showings, strict=True))

@@ -1,4 +1,4 @@
-"""One result, by option, from the results of a question's showings."""
+"""One result, by option, from the results of a question's permutations."""
 
 from collections import Counter
 from collections.abc import Sequence

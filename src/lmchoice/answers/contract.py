@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from lmchoice.answers.decoding import PARAMETERS
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -43,6 +46,27 @@ class Rendered:
     notes: tuple[str, ...] = ()
 
 
+PROMPT_PARAMS = frozenset({"prefill", "raw", "template_args"})  # which some servers do not take
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a backend can do, known without loading or asking it. The defaults are a local model's.
+
+    Which settings it gives exactly may take a request to find out, so that is `Backend.exact_for`.
+    """
+
+    served: bool = False  # its work is requests, which are metered and may cost money
+    can_search: bool = True  # it gives all logits cheaply, after thousands of unfinished replies
+    supported_params: frozenset[str] = PROMPT_PARAMS | {p.name for p in PARAMETERS}
+    max_temperature: float = math.inf
+
+
+def capabilities_of(backend: Backend) -> Capabilities:
+    """A backend's `capabilities`. One that states none has the defaults."""
+    return getattr(backend, "capabilities", Capabilities())
+
+
 class Vocabulary(Protocol):
     @property
     def end_tokens(self) -> frozenset[int]:
@@ -77,17 +101,17 @@ class Backend(Protocol):
 
     @property
     def meter(self) -> Meter | None:
-        """What counts its requests, if it is served."""
+        """What counts its requests, if it sends any."""
 
     def load(self, download_to: Path | None = None) -> None: ...
 
     def unload(self) -> None: ...
 
     def exact_for(self, decoding: Decoding) -> bool:
-        """If so, this is a `Model` too."""
+        """Whether it has exact results under `decoding`. A backend that has any is a `Model`."""
 
     def preview(self, request: Request) -> Rendered:
-        """The prompt as it will be sent. Refuses a request that cannot be honoured in full."""
+        """The prompt as it will be sent. Refuses a request that it cannot carry out in full."""
 
     def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
         """Lists of (a request's place, its reply), as they are ready."""

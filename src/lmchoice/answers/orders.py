@@ -17,7 +17,7 @@ _INSTEAD_OF_ALL = 120
 Order = tuple[int, ...]
 
 
-class Showing(NamedTuple):
+class Permutation(NamedTuple):
     """For each position, the number of the option there, and of its label."""
 
     options: Order
@@ -25,7 +25,7 @@ class Showing(NamedTuple):
 
 
 class Design(NamedTuple):
-    showings: tuple[Showing, ...]
+    showings: tuple[Permutation, ...]
     orders: int  # so many of the first are the orders asked for, with the labels in their places
     positions: tuple[int, ...]  # in these only the lines move: each keeps its option and label
     labels: tuple[int, ...]  # in these only the labels move
@@ -46,7 +46,7 @@ def fixing_option(question: Question) -> str | None:
 def shown_questions(
     question: Question, write: Callable[[str], Prompt] | None = None
 ) -> list[Question]:
-    """A plain question for each showing. Its options are what the model writes for the real ones.
+    """A plain question for each permutation. Its options are what the model is to write.
 
     `write` makes the prompt from the list of options; by default the list replaces {options}.
     """
@@ -55,11 +55,13 @@ def shown_questions(
         return [question if plain == question.prompt else replace(question, prompt=plain)]
     write = write or partial(_with_list, question.prompt)
     labels, meanings, found = question.answers, question.options if question.labels else (), []
-    for showing in design_of(question).showings:
-        lines, answers = [question.options[i] for i in showing.options], question.options
+    for permutation in design_of(question).showings:
+        lines, answers = [question.options[i] for i in permutation.options], question.options
         if question.labels:
-            lines = [f"{labels[n]}. {line}" for n, line in zip(showing.labels, lines, strict=True)]
-            answers = tuple(labels[n] for _, n in sorted(zip(*showing, strict=True)))
+            lines = [
+                f"{labels[n]}. {line}" for n, line in zip(permutation.labels, lines, strict=True)
+            ]
+            answers = tuple(labels[n] for _, n in sorted(zip(*permutation, strict=True)))
         prompt = write("\n".join(lines))
         found.append(
             replace(
@@ -83,16 +85,16 @@ def design_for(size: int, wanted: int | str | None, labelled: bool) -> Design:
     """For `size` options that may stand anywhere. `wanted` is a question's `orders`."""
     given = tuple(range(size))
     if wanted in (None, 1) or size == 1:
-        return Design((Showing(given, given),), 1, (), ())
+        return Design((Permutation(given, given),), 1, (), ())
     if wanted == "all":
         wanted = factorial(size) if factorial(size) <= ALL_UP_TO else _INSTEAD_OF_ALL
     turns = _turns(size)
     orders = _balanced(turns, int(wanted or 0))
-    places = {Showing(order, given): place for place, order in enumerate(orders)}
+    places = {Permutation(order, given): place for place, order in enumerate(orders)}
     if not labelled:
         return Design(tuple(places), len(orders), tuple(range(len(orders))), ())
-    moved = tuple(places.setdefault(Showing(turn, turn), len(places)) for turn in turns)
-    relabelled = tuple(places.setdefault(Showing(given, turn), len(places)) for turn in turns)
+    moved = tuple(places.setdefault(Permutation(turn, turn), len(places)) for turn in turns)
+    relabelled = tuple(places.setdefault(Permutation(given, turn), len(places)) for turn in turns)
     return Design(tuple(places), len(orders), moved, relabelled)
 
 

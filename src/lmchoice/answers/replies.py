@@ -31,7 +31,7 @@ class Request:
     max_tokens: int
     seed: int = 0
     replicate: int = 0
-    with_lists: bool = False  # ask for the most probable tokens at each step, if they can be had
+    top_logprobs: bool = False  # ask for the most probable tokens at each step, if they can be had
     default_cap: DefaultCap | None = None  # if `max_tokens` is no choice of the user's
 
     @property
@@ -100,9 +100,9 @@ class Sampling:
         length = self.max_tokens or max(CAPS[cap], longest + 12)
         default = None if self.max_tokens else cap
         # Servers list probabilities from before their filters, so only the prior can use them.
-        with_lists = self.samples is None and decoding.is_prior and question.extract is None
+        top_logprobs = self.samples is None and decoding.is_prior and question.extract is None
         return [
-            Request(question.prompt, decoding, length, self.seed, replicate, with_lists, default)
+            Request(question.prompt, decoding, length, self.seed, replicate, top_logprobs, default)
             for replicate in range(self.samples or count)
         ]
 

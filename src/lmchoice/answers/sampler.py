@@ -45,8 +45,8 @@ class Logits:
         if not self._top.isfinite().all():
             raise FloatingPointError("a row of logits has NaN, +inf or nothing but -inf")
         self._greedy = torch.tensor([d.greedy for d in decodings], device=self.device)
-        heats = [d.temperature or 1.0 for d in decodings]
-        self._temperatures = torch.tensor(heats, dtype=torch.float64, device=self.device)
+        temperatures = [d.temperature or 1.0 for d in decodings]
+        self._temperatures = torch.tensor(temperatures, dtype=torch.float64, device=self.device)
         self._cut = self._cut_for(decodings)
 
     @property
@@ -82,9 +82,10 @@ class Logits:
         """The probability of any of `tokens` at each of `rows`, [rows, settings]."""
         if len(tokens) < _SEGMENT or not self._logits.is_cpu:
             return self._summed(rows, tokens)
-        heats = self._temperatures.unique(return_inverse=True)
-        step = max(1, self._at_once // 2 // (len(tokens) * len(heats[0])))
-        return torch.cat([self._from_sorted(part, tokens, *heats) for part in rows.split(step)])
+        temperatures, columns = self._temperatures.unique(return_inverse=True)
+        step = max(1, self._at_once // 2 // (len(tokens) * len(temperatures)))
+        parts = rows.split(step)
+        return torch.cat([self._from_sorted(part, tokens, temperatures, columns) for part in parts])
 
     def mass_outside(self, rows: Tensor, tokens: Tensor) -> Tensor:
         """The probability of any token but `tokens`, [rows, settings]."""
@@ -194,13 +195,14 @@ class _Gaps:
         self._segments = self._gaps.view(rows, -1, _SEGMENT)
         self._each_row = torch.arange(rows, device=logits.device)[:, None]
 
-        untempered = [1.0] * any(d.top_p and STEPS[d.stack][0] != "temperature" for d in sampled)
-        self._heats = sorted({*(d.temperature for d in sampled), *untempered})
+        untempered = {1.0 for d in sampled if d.top_p and STEPS[d.stack][0] != "temperature"}
+        self._temperatures = sorted({*(d.temperature for d in sampled), *untempered})
         parts = self._segments.split(max(1, at_once // self._width))
         sums = torch.cat(
-            [torch.stack([_segment_sums(part, t) for t in self._heats], 1) for part in parts]
+            [torch.stack([_segment_sums(part, t) for t in self._temperatures], 1) for part in parts]
         )
-        # The weight of all tokens before each segment, then of all: [rows, heats, segments + 1].
+        # The weight of all tokens before each segment, then of all.
+        # [rows, temperatures, segments + 1]
         self._running = torch.nn.functional.pad(sums.double().cumsum(-1), (1, 0))
 
     def total(self, temperatures: list[float]) -> Tensor:
@@ -209,32 +211,32 @@ class _Gaps:
     def cut(self, settings: Sequence[Decoding]) -> _Cut:
         """`settings` have filters, and share a stack."""
         kept = self._each_row.new_full((len(self._gaps), len(settings)), self._width)
-        heats = [1.0] * len(settings)  # until their turn comes
+        applied = [1.0] * len(settings)  # the temperatures: 1 until their step comes
         for step in STEPS[settings[0].stack]:
             values = [getattr(d, step) for d in settings]
             idle = (None, 1) if step == "top_p" else (None, 0)
             at = [column for column, value in enumerate(values) if value not in idle]
-            limits, warmth = [values[c] for c in at], [heats[c] for c in at]
+            limits, temperatures = [values[c] for c in at], [applied[c] for c in at]
             if step == "temperature":
-                heats = values
+                applied = values
             elif at:
                 if step == "top_k":
                     most = self._top_k(limits, keep_ties=settings[0].stack != "llama.cpp")
                 elif step == "top_p":
-                    most = self._top_p(limits, warmth, kept[:, at])
+                    most = self._top_p(limits, temperatures, kept[:, at])
                 else:
-                    most = self._min_p(limits, warmth)
+                    most = self._min_p(limits, temperatures)
                 kept[:, at] = kept[:, at].minimum(most)
         edge = self._gaps.gather(1, kept - 1)
         return _Cut(
             edge,
             kept_at_edge=kept - torch.searchsorted(self._gaps, edge),
             splits_tie=(self._gaps.gather(1, kept) == edge) & edge.isfinite(),
-            total=self._weight_of_first(kept, heats),
+            total=self._weight_of_first(kept, applied),
         )
 
     def _places(self, temperatures: list[float]) -> Tensor:
-        return self._each_row.new_tensor([self._heats.index(t) for t in temperatures])
+        return self._each_row.new_tensor([self._temperatures.index(t) for t in temperatures])
 
     def _running_within(self, segment: Tensor, temperatures: list[float]) -> Tensor:
         """The weight of all tokens ahead of each in one segment: [rows, settings, _SEGMENT]."""

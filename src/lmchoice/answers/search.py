@@ -143,10 +143,10 @@ class _State:
         leaders = logits.leaders(max(widths)).cpu().numpy()
         bests = [row[:width] for row, width in zip(leaders, widths, strict=True)]
         groups = [[b, m.onward, *m.finishing.values()] for b, m in zip(bests, moves, strict=True)]
-        for reply, each, best, chances in zip(
-            replies, moves, bests, _chances(logits, groups), strict=True
+        for reply, each, best, probs in zip(
+            replies, moves, bests, _probabilities(logits, groups), strict=True
         ):
-            leading, onward, *finishing = (reply.mass * part for part in chances)
+            leading, onward, *finishing = (reply.mass * part for part in probs)
             rest = reply.mass.copy()
             for answer, masses in zip(each.finishing, finishing, strict=True):
                 self._finish(answer, masses.sum(0))
@@ -216,7 +216,7 @@ class _State:
         return _Reply((*node.before, node.token), text, node.mass)
 
 
-def _chances(logits: Logits, groups: list[list[Sequence[int]]]) -> Iterator[list[Floats]]:
+def _probabilities(logits: Logits, groups: list[list[Sequence[int]]]) -> Iterator[list[Floats]]:
     """For each row, and each of its groups of tokens: probabilities, [tokens, settings]."""
     for start in range(0, len(groups), step := 32):
         rows = groups[start : start + step]

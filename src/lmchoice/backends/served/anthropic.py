@@ -6,14 +6,16 @@ from typing import Any
 import anthropic
 
 from lmchoice.answers.replies import Reply, Request
-from lmchoice.backends.served.endpoint import Home
+from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import Service, messages
 
 
 class Model(Service):
-    home = Home("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
+    defaults = ProviderDefaults(
+        "https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"
+    )
     prompt_params = frozenset({"prefill"})
-    highest_temperature = 1.0
+    max_temperature = 1.0
 
     @cached_property
     def client(self) -> Any:
@@ -28,7 +30,7 @@ class Model(Service):
             ),
         )
 
-    def _reply(self, request: Request, lists: int) -> Reply:
+    def _reply(self, request: Request, top_logprobs: int) -> Reply:
         prompt, decoding = request.prompt, request.decoding
         answer = self.client.messages.with_raw_response.create(
             model=self.served_name,

@@ -21,7 +21,7 @@ _HARMLESS_HEADERS = {
 
 
 @dataclass(frozen=True)
-class Home:
+class ProviderDefaults:
     """A service's usual address, and the environment variables that it reads."""
 
     url: str
@@ -37,14 +37,14 @@ class Endpoint:
     key: str = field(repr=False)
 
     @classmethod
-    def resolve(cls, home: Home, access: Access) -> "Endpoint":
-        own = check_url(access.base_url or os.environ.get(home.url_variable) or home.url)
+    def resolve(cls, defaults: ProviderDefaults, access: Access) -> "Endpoint":
+        own = check_url(access.base_url or os.environ.get(defaults.url_variable) or defaults.url)
         url = check_url(access.file_url) if access.file_url and not access.base_url else own
         trusted = urlsplit(url)[:2] == urlsplit(own)[:2]
-        key = os.environ.get(home.key_variable, "").strip() if trusted else ""
+        key = os.environ.get(defaults.key_variable, "").strip() if trusted else ""
         if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{home.key_variable} holds characters that no key has")
-        return cls(url, trusted, home.key_variable, key)
+            raise InputError(f"{defaults.key_variable} holds characters that no key has")
+        return cls(url, trusted, defaults.key_variable, key)
 
     def http_options(self, timeout: float) -> dict[str, Any]:
         """For any SDK's HTTP client. A redirect could carry a key to another host."""

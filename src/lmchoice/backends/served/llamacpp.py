@@ -15,7 +15,7 @@ from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.chat import ChatTemplate
 from lmchoice.backends.control_tokens import render_as_text, steers
-from lmchoice.backends.served.endpoint import Home
+from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import RefusedError
 from lmchoice.backends.served.token_server import TokenServer
 from lmchoice.backends.vocabulary import Vocabulary
@@ -23,7 +23,7 @@ from lmchoice.errors import ServiceError
 
 
 class Model(TokenServer):
-    home = Home("http://127.0.0.1:8080", "LLAMACPP_BASE_URL", "LLAMA_API_KEY")
+    defaults = ProviderDefaults("http://127.0.0.1:8080", "LLAMACPP_BASE_URL", "LLAMA_API_KEY")
 
     @cached_property
     def _properties(self) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class Model(TokenServer):
     def _previewed(self) -> dict[str, Rendered]:
         return {}
 
-    def _reply(self, request: Request, lists: int) -> Reply:
+    def _reply(self, request: Request, top_logprobs: int) -> Reply:
         tokens = self._rendered(request.prompt).tokens
         length = room_for_reply(request, self.context, tokens)
         answer = self._complete(tokens, request.decoding, length, request.own_seed)

@@ -7,14 +7,14 @@ from typing import Any
 import ollama
 
 from lmchoice.answers.replies import Reply, Request
-from lmchoice.backends.served.endpoint import Home
+from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import Service, messages, steps
 
 _SMALLEST_CONTEXT = 2048  # of Ollama's defaults
 
 
 class Model(Service):
-    home = Home("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY")
+    defaults = ProviderDefaults("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY")
     prompt_params = frozenset({"raw"})
 
     @cached_property
@@ -22,14 +22,14 @@ class Model(Service):
         url = self.endpoint.url.removesuffix("/v1")
         return ollama.Client(url, **self.endpoint.http_options(self.access.timeout))
 
-    def _reply(self, request: Request, lists: int) -> Reply:
+    def _reply(self, request: Request, top_logprobs: int) -> Reply:
         prompt = request.prompt
         common = {
             "model": self.served_name,
             "options": _options(request),
             "think": False,
-            "logprobs": bool(lists),
-            "top_logprobs": lists or None,
+            "logprobs": bool(top_logprobs),
+            "top_logprobs": top_logprobs or None,
         }
         if prompt.raw:
             answer = self.client.generate(prompt=prompt.text + prompt.prefill, raw=True, **common)

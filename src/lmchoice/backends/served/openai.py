@@ -9,7 +9,7 @@ import openai
 
 from lmchoice.answers.contract import Rendered
 from lmchoice.answers.replies import Reply, Request
-from lmchoice.backends.served.endpoint import Home
+from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import Service, messages, steps
 from lmchoice.errors import ServiceError
 
@@ -50,8 +50,8 @@ class OpenAIProtocol(Service):
             raise ValueError("the answer is not JSON")
         return found
 
-    def chat(self, request: Request, lists: int, extra: dict[str, Any]) -> Reply:
-        listing = {"logprobs": True, "top_logprobs": lists} if lists else {}
+    def chat(self, request: Request, top_logprobs: int, extra: dict[str, Any]) -> Reply:
+        listing = {"logprobs": True, "top_logprobs": top_logprobs} if top_logprobs else {}
         answer = self.client.chat.completions.with_raw_response.create(
             model=self.served_name,
             messages=messages(request.prompt),
@@ -79,24 +79,24 @@ class OpenAIProtocol(Service):
 
 
 class Model(OpenAIProtocol):
-    home = Home("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
-    highest_temperature = 2.0
+    defaults = ProviderDefaults("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
+    max_temperature = 2.0
 
     def preview(self, request: Request) -> Rendered:
         rendered = super().preview(request)
-        if self.endpoint.url == self.home.url or self._neutralisers:
+        if self.endpoint.url == self.defaults.url or self._neutralisers:
             return rendered
         warning = (
             "This server may apply filters of its own, such as top-k, that its API cannot turn off."
         )
         return replace(rendered, notes=(*rendered.notes, warning))
 
-    def _reply(self, request: Request, lists: int) -> Reply:
-        return self.chat(request, lists, self._neutralisers)
+    def _reply(self, request: Request, top_logprobs: int) -> Reply:
+        return self.chat(request, top_logprobs, self._neutralisers)
 
     @cached_property
     def _neutralisers(self) -> dict[str, float]:
-        if self.endpoint.url == self.home.url:
+        if self.endpoint.url == self.defaults.url:
             return {}
         try:
             [listed] = self.all(self.call, ["/models"], metered=False)

@@ -8,20 +8,20 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from lmchoice.answers.contract import Rendered, Source
+from lmchoice.answers.contract import Capabilities, Rendered, Source
 from lmchoice.answers.decoding import PARAMETERS, Decoding
 from lmchoice.answers.finish import as_finish, ending_of
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Choice, Finish, Meter, Reply, Request, Step
 from lmchoice.backends.access import Access
 from lmchoice.backends.served.dispatch import Dispatch, TransientError
-from lmchoice.backends.served.endpoint import Endpoint, Home
+from lmchoice.backends.served.endpoint import Endpoint, ProviderDefaults
 from lmchoice.errors import InputError, LmchoiceError, ServiceError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-LISTED = 20  # the most that services list at each step
+TOP_LOGPROBS = 20  # the most that services list at each step
 _STEPS_KEPT = 16  # lists are bulky, and only a reply's beginning can be a bare answer
 _NO_MONEY = re.compile(
     r"insufficient_quota|exceeded your current quota|credit balance|billing_|spend(ing)? limit",
@@ -34,9 +34,9 @@ class RefusedError(ServiceError):
 
 
 class Service(ABC):
-    home: ClassVar[Home]
-    prompt_params: ClassVar[frozenset[str]] = frozenset()  # of: prefill, raw, template_args
-    highest_temperature: ClassVar[float] = float("inf")
+    defaults: ClassVar[ProviderDefaults]
+    prompt_params: ClassVar[frozenset[str]] = frozenset()  # those of PROMPT_PARAMS that it takes
+    max_temperature: ClassVar[float] = float("inf")
     parameters = 10**8  # unknown; this only weighs its work in a progress bar
 
     def __init__(self, name: str, access: Access) -> None:
@@ -44,19 +44,27 @@ class Service(ABC):
         self.backend, _, self.served_name = name.partition(":")
         self.access = access
         self.meter: Meter | None = access.meter
-        self.endpoint = Endpoint.resolve(self.home, access)
-        self._lists = LISTED
+        decoding_params = {p.name for p in PARAMETERS if self.backend in p.servers}
+        self.capabilities = Capabilities(
+            served=True,
+            can_search=False,
+            supported_params=self.prompt_params | decoding_params,
+            max_temperature=self.max_temperature,
+        )
+        self.endpoint = Endpoint.resolve(self.defaults, access)
+        self._top_logprobs = TOP_LOGPROBS
 
     def __repr__(self) -> str:
         return f"<lmchoice model {self.name} at {self.endpoint.url}>"
 
     @property
     def honours(self) -> frozenset[str]:
-        return self.prompt_params | {p.name for p in PARAMETERS if self.backend in p.servers}
+        """As the decision study reads it."""
+        return self.capabilities.supported_params
 
     @abstractmethod
-    def _reply(self, request: Request, lists: int) -> Reply:
-        """One try, with `lists` alternatives at each step."""
+    def _reply(self, request: Request, top_logprobs: int) -> Reply:
+        """One try, with `top_logprobs` alternatives at each step."""
 
     def finish(self, reason: object) -> Finish:
         """How a reply ended, from the server's `reason`. An unknown or missing one means cut.
@@ -81,11 +89,11 @@ class Service(ABC):
     def require_key(self) -> None:
         """A vendor's own host always wants one; a server elsewhere may not."""
         if (
-            self.endpoint.url == self.home.url
-            and self.home.url.startswith("https")
+            self.endpoint.url == self.defaults.url
+            and self.defaults.url.startswith("https")
             and not self.endpoint.key
         ):
-            raise ServiceError(f"{self.name} needs a key: set {self.home.key_variable}")
+            raise ServiceError(f"{self.name} needs a key: set {self.defaults.key_variable}")
 
     def exact_for(self, decoding: Decoding) -> bool:
         return False
@@ -103,15 +111,16 @@ class Service(ABC):
             "raw": prompt.raw,
             "template_args": prompt.template_args,
         }
+        supported = self.capabilities.supported_params
         for name in (*decoding.in_effect, *(name for name, value in parts.items() if value)):
-            if name not in self.honours and not (name == "prefill" and prompt.raw):
+            if name not in supported and not (name == "prefill" and prompt.raw):
                 raise InputError(
                     f"{self.name} cannot honour {name.replace('_', '-')}: leave it out "
                     "(in a study, through `decodings` and `conditions`)"
                 )
-        if decoding.temperature > self.highest_temperature:
+        if decoding.temperature > self.max_temperature:
             raise InputError(
-                f"{self.name} takes temperatures up to {self.highest_temperature:g}, "
+                f"{self.name} takes temperatures up to {self.max_temperature:g}, "
                 f"not {decoding.temperature:g}"
             )
         lines = [f"[{each['role']}] {each['content']}" for each in messages(prompt)]
@@ -126,7 +135,7 @@ class Service(ABC):
         return (f"{self.backend} applies temperature and filters in an order of its own.",)
 
     def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
-        return self.each(self._reply_with_lists, requests)
+        return self.each(self._reply_with_top_logprobs, requests)
 
     def embeddings(
         self, batches: Sequence[Sequence[str]]
@@ -155,17 +164,17 @@ class Service(ABC):
         found = dict(pair for results in self.each(send, jobs, metered=metered) for pair in results)
         return [found[place] for place in range(len(jobs))]
 
-    def _reply_with_lists(self, request: Request) -> Reply:
-        lists = self._lists if request.with_lists else 0
+    def _reply_with_top_logprobs(self, request: Request) -> Reply:
+        count = self._top_logprobs if request.top_logprobs else 0
         try:
-            return self._reply(request, lists)
+            return self._reply(request, count)
         except Exception as error:
             if (
-                lists
+                count
                 and getattr(error, "status_code", 0) in (400, 403, 422)
                 and "logprob" in str(error).lower()
             ):
-                self._lists = 5 if lists > 5 else 0  # lists are a bonus; no setting is dropped
+                self._top_logprobs = 5 if count > 5 else 0  # a bonus; no setting is dropped
                 raise TransientError("log-probabilities were refused") from None
             raise
 

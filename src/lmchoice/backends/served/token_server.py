@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lmchoice.answers.contract import Needed, Session, Tokens
+from lmchoice.answers.contract import PROMPT_PARAMS, Needed, Session, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.served.openai import OpenAIProtocol
@@ -17,7 +17,7 @@ _ROWS = 32  # of logits held at a time
 
 
 class TokenServer(OpenAIProtocol):
-    prompt_params = frozenset({"prefill", "raw", "template_args"})
+    prompt_params = PROMPT_PARAMS
 
     @property
     def root_url(self) -> str:

@@ -16,7 +16,7 @@ from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.access import Access
 from lmchoice.backends.control_tokens import names_in
 from lmchoice.backends.huggingface.model import HuggingFaceModel
-from lmchoice.backends.served.endpoint import Home
+from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import RefusedError
 from lmchoice.backends.served.token_server import TokenServer
 from lmchoice.backends.vocabulary import Vocabulary
@@ -29,7 +29,7 @@ _TRIAL_TEXT = "Seventy-three: 73, -1.5 and 猫.\n"
 
 
 class Model(TokenServer):
-    home = Home("http://127.0.0.1:8000", "VLLM_BASE_URL", "VLLM_API_KEY")
+    defaults = ProviderDefaults("http://127.0.0.1:8000", "VLLM_BASE_URL", "VLLM_API_KEY")
 
     @cached_property
     def _card(self) -> dict[str, Any]:
@@ -152,7 +152,7 @@ class Model(TokenServer):
             length = max(1, min(length, self.context - len(tokens) - _TEMPLATE_SLACK))
         return replace(request, max_tokens=length), tokens
 
-    def _reply(self, request: Request, lists: int) -> Reply:
+    def _reply(self, request: Request, top_logprobs: int) -> Reply:
         prompt, extra = request.prompt, {"seed": request.own_seed}
         request, tokens = self._fitted(request)
         # The server would read a control token in a message, so such a chat goes as tokens.
@@ -166,7 +166,7 @@ class Model(TokenServer):
             "add_generation_prompt": not prompt.prefill,
             "chat_template_kwargs": {"enable_thinking": False, **prompt.template_args},
         }
-        return self.chat(request, lists, _settings(request.decoding) | extra | chat)
+        return self.chat(request, top_logprobs, _settings(request.decoding) | extra | chat)
 
 
 def _settings(decoding: Decoding) -> dict[str, Any]:
