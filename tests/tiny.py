@@ -162,3 +162,43 @@ def save(folder, kind="llama", tokenizer=None, edit=None, seed=0, **changes):
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def adapt(network, config, seed=0):
+    """A PEFT model whose adapter is far from doing nothing, as after training."""
+    import peft
+
+    torch.manual_seed(seed)
+    model = peft.get_peft_model(network, config)
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.requires_grad:
+                weight.add_(torch.randn_like(weight) * 0.1)
+    return model
+
+
+def lora(network, seed=0, **changes):
+    import peft
+
+    settings = {"target_modules": ["q_proj", "down_proj"], "lora_alpha": 24, "lora_dropout": 0.5}
+    return adapt(network, peft.LoraConfig(task_type="CAUSAL_LM", **settings | changes), seed)
+
+
+def assert_first_tokens_are(model, network, tokenizer, rtol=1e-3):
+    """lmchoice's `model` gives some answers the probabilities of the network's own forward."""
+    import lmchoice
+
+    options, text = ["x", "~", "q"], "Pick a number"
+    result = lmchoice.pick(model, text, options, stop="#")
+    turns = [{"role": "user", "content": text}]
+    prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+    expected = []
+    for option in options:
+        expected.append(0.0)
+        for spelling in option, f" {option}":
+            answer = tokenizer.encode(f"{spelling}#", add_special_tokens=False)
+            with torch.no_grad():
+                logits = network(input_ids=torch.tensor([prompt + answer[:-1]])).logits[0]
+            probabilities = logits[-len(answer) :].double().softmax(-1)
+            expected[-1] += probabilities[range(len(answer)), answer].prod().item()
+    torch.testing.assert_close(result.joint.tolist(), expected, rtol=rtol, atol=0)

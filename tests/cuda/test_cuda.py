@@ -11,7 +11,7 @@ from oracle import LINE, Oracle, assert_agrees
 import lmchoice
 from lmchoice import STANDARD_SWEEP
 from lmchoice.answers.sampler import Logits
-from lmchoice.backends.huggingface import linear, replay
+from lmchoice.backends.huggingface import cuda_graphs, linear
 
 TEXT = "Pick a number, or say which of the cat and the catfish swims by the red river."
 OPTIONS = [1, 7, 17, 170, "Cat", "Catfish", "猫"]
@@ -30,7 +30,7 @@ def test_tensor_cores_and_graphs_agree_with_the_oracle_on_a_cpu(tmp_path, kind):
     assert model.network.get_output_embeddings().forward.func is linear._in_three_parts
     for text, options in (TEXT, OPTIONS), (TEXT, OPTIONS), (TEXT.replace("cat", "5"), OPTIONS[1:]):
         assert_agrees(lmchoice.sweep(model, text, options, stop=LINE), oracle, oracle.prompt(text))
-    if kind not in replay._ROUTED:  # the last answer came from a graph that other tokens recorded
+    if kind not in cuda_graphs._ROUTED:  # the last answer came from a graph of other tokens
         assert len(model.replay._seen) == 1
         assert all(model.replay.graphs.values())
 

@@ -1,6 +1,7 @@
 """From a model's name to its backend, which is imported only now."""
 
 import os
+import sys
 from importlib import import_module
 from typing import cast
 
@@ -9,10 +10,20 @@ from lmchoice.backends.access import Access, service_of
 from lmchoice.errors import InputError
 
 
+def is_network(model: object) -> bool:
+    """Whether it is a torch module. If torch was never imported, nothing is."""
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
 def open_model(
     name: str | os.PathLike[str], access: Access | None = None, *, embeds: bool = False
 ) -> Backend:
     """A model that has fetched no weights and spent nothing, so a bad question costs little."""
+    if is_network(name):
+        raise InputError(
+            f"a live {type(name).__name__} needs its tokenizer: pass "
+            "lmchoice.load(network, tokenizer=tokenizer) as the model"
+        )
     if not isinstance(name, str | os.PathLike):
         raise InputError(
             f"a model is a name, a folder, or what lmchoice.load gives; got {name!r:.60}"

@@ -27,12 +27,12 @@ class Embedder:
         self.source = Source(name, "transformers", self._checkpoint.revision, "float32", "cpu")
         modules = {
             each["type"].rpartition(".")[2]: each
-            for each in self._checkpoint.read_json("modules.json") or ()
+            for each in self._checkpoint.base.read_json("modules.json") or ()
         }
         if extra := set(modules) - {"Transformer", "Pooling", "Normalize"}:
             raise ModelError(f"{name} has a {extra.pop()} module, which is not supported")
         self._normalises = "Normalize" in modules
-        pooling = "Pooling" in modules and self._checkpoint.read_json(
+        pooling = "Pooling" in modules and self._checkpoint.base.read_json(
             f"{modules['Pooling']['path']}/config.json"
         )
         modes = [

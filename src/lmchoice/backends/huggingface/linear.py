@@ -1,5 +1,6 @@
 """Faster float32 linear layers, whose arithmetic stays as precise."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -16,17 +17,30 @@ def has_onednn() -> bool:
     )
 
 
-def use_onednn(network: nn.Module) -> None:
-    """On x86, torch's default can be half as fast as oneDNN. The weights stay where they are."""
-    if not has_onednn():
-        return
+def use_onednn(modules: Iterable[nn.Module]) -> None:
+    """On x86, torch's default can be half as fast as oneDNN. Only `forward` is replaced."""
+    if has_onednn():
+        for layer in filter(_suits_onednn, modules):
+            layer.forward = partial(_onednn_forward, layer)
+
+
+def lay_out_as_linear(network: nn.Module) -> None:
+    """GPT-2's layers store their weights transposed, which oneDNN reads more slowly."""
     for layer in network.modules():
-        weight = layer.weight if type(layer) in (nn.Linear, Conv1D) else None
-        if isinstance(weight, Tensor) and weight.is_cpu and weight.dtype == torch.float32:
-            if isinstance(layer, Conv1D):  # stored transposed; lay it out as Linear does
-                weight.data = weight.data.T.contiguous().T
-                weight = weight.T
-            layer.forward = partial(onednn_linear, weight, layer.bias)
+        if isinstance(layer, Conv1D) and has_onednn() and _suits_onednn(layer):
+            layer.weight.data = layer.weight.data.T.contiguous().T
+
+
+def _suits_onednn(layer: nn.Module) -> bool:
+    if type(layer) not in (nn.Linear, Conv1D) or "forward" in vars(layer):
+        return False
+    weight = layer.weight
+    return type(weight) is nn.Parameter and weight.is_cpu and weight.dtype == torch.float32
+
+
+def _onednn_forward(layer: Any, x: Tensor) -> Tensor:
+    weight = layer.weight.T if type(layer) is Conv1D else layer.weight
+    return onednn_linear(weight, layer.bias, x)
 
 
 def onednn_linear(weight: Tensor, bias: Tensor | nn.Module | None, x: Tensor) -> Tensor:

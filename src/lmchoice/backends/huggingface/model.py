@@ -1,44 +1,27 @@
-"""A Hugging Face model as the exact method sees it."""
+"""A Hugging Face checkpoint, or an adapter for one, that lmchoice loads itself."""
 
 import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from lmchoice.answers.contract import Needed, Rendered, Session, Source, Tokens
-from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.plan import room_for_reply
-from lmchoice.answers.question import Prompt
-from lmchoice.answers.replies import Reply, Request
+from lmchoice.answers.contract import Needed, Source
 from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.access import Access
-from lmchoice.backends.control_tokens import render_as_text
-from lmchoice.backends.huggingface import block_attention, hardware, linear, selection
-from lmchoice.backends.huggingface.checkpoint import Checkpoint, first_line, quiet
-from lmchoice.backends.huggingface.codec import Codec, chat_template
-from lmchoice.backends.huggingface.generation import Generator, Job
-from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
-from lmchoice.backends.huggingface.replay import Replay, can_replay
-from lmchoice.backends.huggingface.tree_cache import Layers, TreeCache, one_slot
+from lmchoice.backends.huggingface import hardware, linear
+from lmchoice.backends.huggingface.checkpoint import Checkpoint
+from lmchoice.backends.huggingface.cuda_graphs import CudaGraphRunner, can_replay
+from lmchoice.backends.huggingface.local import LocalModel
+from lmchoice.backends.huggingface.passes import Block
 from lmchoice.backends.huggingface.tree_pass import supports, tree_pass
-from lmchoice.backends.vocabulary import Vocabulary
-from lmchoice.errors import InputError, ModelError
-
-_CONTEXT_FIELDS = ("max_position_embeddings", "max_seq_len", "context_length", "seq_length")
-_CONTEXT_IF_UNSTATED = 131_072
-_TRIAL_TEXT = "Some words that make up a short and quite plain trial, by Jove."
+from lmchoice.errors import InputError
 
 
-class HuggingFaceModel:
+class HuggingFaceModel(LocalModel):
     """Opening reads the config and tokenizer. The weights wait for `load` or the first pass."""
-
-    meter = None
 
     def __init__(self, name: str, access: Access) -> None:
         if access.precision not in ("auto", *hardware.PRECISIONS):
@@ -53,19 +36,11 @@ class HuggingFaceModel:
         self._precision = access.precision
         self._resumed: str | None = None
         self._download_to: Path | None = None
-        self.checkpoint = Checkpoint(name, access.revision, access.trust_remote_code)
-        self.tokenizer = self.checkpoint.read_tokenizer()
-        self.codec = Codec(self.tokenizer)
-        self._chat = chat_template(self.tokenizer)
-
-        config = self.checkpoint.config.get_text_config()
-        limits = (getattr(config, field, None) for field in _CONTEXT_FIELDS)
-        self.context: int = next((n for n in limits if n and n > 0), _CONTEXT_IF_UNSTATED)
-        self.vocabulary = Vocabulary(self.codec, config.vocab_size, self._end_tokens())
-        self.budget = Budget.for_device(self.device, config.vocab_size)
-
-    def __repr__(self) -> str:
-        return f"<lmchoice model {self.name} on {self.device}>"
+        self.checkpoint = checkpoint = Checkpoint(name, access.revision, access.trust_remote_code)
+        tokenizer, end_tokens = checkpoint.read_tokenizer(), checkpoint.read_end_tokens()
+        self._adopt(checkpoint.config, checkpoint.vocabulary_size, tokenizer, end_tokens)
+        if checkpoint.adapter:
+            self._notes = checkpoint.adapter.notes
 
     @cached_property
     def parameters(self) -> int:
@@ -95,40 +70,17 @@ class HuggingFaceModel:
         network = self.checkpoint.read_network(
             self.source.precision, self.device, self._download_to
         )
-        linear.use_onednn(network)
-        if supports(network):  # others may read a layer's weights, or their type, themselves
+        linear.lay_out_as_linear(network)
+        linear.use_onednn(network.modules())
+        # Other architectures, and adapters, may read a layer's weights or their type themselves.
+        if supports(network) and self.checkpoint.adapter is None:
             linear.use_tensor_cores(network)
         return network
 
     @cached_property
-    def tree_logits(self) -> Pass:
-        """The fastest pass that is right for this network."""
-        network = self.network
-        with self.running():
-            return self._trial.choose_pass(network, self.name)
-
-    @cached_property
-    def _trial(self) -> selection.Trial:
-        tokens = list(dict.fromkeys(self.codec.encode_plain([_TRIAL_TEXT])[0]))
-        return selection.Trial(self.network, [*tokens, *range(7)])
-
-    @cached_property
-    def _slot(self) -> Layers:
-        with self.running():
-            return one_slot(self.network)
-
-    @cached_property
-    def attends_in_blocks(self) -> bool:
-        """Whether `BlockAttention` suits this network, and is right for it."""
-        cache = TreeCache(self._slot, 0, in_blocks=True)
-        with self.running():
-            return block_attention.install(self.network) and self._trial.is_passed_by(
-                cache, self.network
-            )
-
-    @cached_property
-    def replay(self) -> Replay | None:
-        return Replay() if self.tree_logits is tree_pass and can_replay(self.network) else None
+    def replay(self) -> CudaGraphRunner | None:
+        suits = self.tree_logits is tree_pass and can_replay(self.network)
+        return CudaGraphRunner() if suits else None
 
     def load(self, download_to: Path | None = None) -> None:
         """Weights that the shared cache lacks go to `download_to`, if given, and not into it."""
@@ -142,139 +94,9 @@ class HuggingFaceModel:
         gc.collect()
         hardware.release(self.device)
 
-    def render(self, prompt: Prompt) -> Rendered:
-        return render_as_text(self, prompt, self._render)
-
-    def control_tokens_in(self, text: str) -> dict[str, int]:
-        return self.codec.control_tokens_in(text)
-
-    def _render(self, prompt: Prompt) -> Rendered:
-        notes: list[str] = []
-        if self._chat is not None and not prompt.raw:
-            text, notes = self._chat.render(prompt)
-        elif prompt.needs_template:
-            raise InputError(
-                f"{self.name} has no chat template, so it takes no system message "
-                "and no template arguments"
-            )
-        else:
-            text = prompt.text
-            if not prompt.raw:
-                notes.append(
-                    "This model has no chat template, so the prompt is continued as it is."
-                )
-        # Added after the template, which might trim it. A template writes its own BOS.
-        text += prompt.prefill
-        raw = prompt.raw or self._chat is None
-        tokens = self.codec.encode_prompt(text, add_special=raw)
-        if not tokens or max(tokens) >= self.vocabulary.size:
-            raise InputError(
-                f"the prompt does not cut into tokens that {self.name} has weights for"
-            )
-        if raw and tokens[:2] == (self.tokenizer.bos_token_id,) * 2:
-            notes.append("The prompt has two BOS tokens: the tokenizer adds one itself.")
-        return Rendered(text, tokens, raw, tuple(notes))
-
     def logits(self, tree: TokenTree, needed: Needed) -> Iterator[Block]:
         return self._logits(self.replay or self.tree_logits, tree)
-
-    def remembering(self) -> Session:
-        if self.tree_logits is not tree_pass:
-            return Session(self.logits)
-        cache = TreeCache(self._slot, self._fitted_budget().cache_bytes, self.attends_in_blocks)
-        return Session(lambda tree, _: self._logits(cache, tree), cache.capacity)
-
-    def _logits(self, run: Pass, tree: TokenTree) -> Iterator[Block]:
-        """If a GPU's memory runs out, what remains is run again in batches of half the size."""
-        if max(tree.depths) >= selection.longest_cacheable(self.network):
-            run = plain_pass
-        budget, wanted = self._fitted_budget(), list(tree.wanted)
-        with self.running():
-            while any(wanted):
-                try:
-                    for block in run(self.network, replace(tree, wanted=list(wanted)), budget):
-                        for node in block[0]:
-                            wanted[node] = False
-                        yield block
-                        del block
-                except torch.OutOfMemoryError:
-                    if budget.tokens == 1:
-                        raise
-                    budget = budget.halved()
-
-    def _fitted_budget(self) -> Budget:
-        if self.device.type != "cuda":
-            return self.budget
-        return self.budget.within(hardware.working_bytes(self.device), self.vocabulary.size)
-
-    def exact_for(self, decoding: Decoding) -> bool:
-        return True
-
-    def generate(
-        self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
-    ) -> list[Tokens]:
-        length = min(length, self.context + 1 - len(prompt))  # the last token is never read
-        if length < 1:
-            return [()] * count
-        seeds = np.random.default_rng(seed).integers(2**63, size=count).tolist()
-        batches = self._generating([Job(prompt, decoding, length, each) for each in seeds])
-        return [tokens for _, tokens in sorted(pair for batch in batches for pair in batch)]
-
-    def preview(self, request: Request) -> Rendered:
-        rendered = self.render(request.prompt)
-        room_for_reply(request, self.context + 1, rendered.tokens)
-        return rendered
-
-    def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
-        prompts = {repr(each.prompt): each.prompt for each in requests}
-        tokens = {name: self.render(prompt).tokens for name, prompt in prompts.items()}
-        jobs = []
-        for request in requests:
-            prompt = tokens[repr(request.prompt)]
-            length = room_for_reply(request, self.context + 1, prompt)
-            jobs.append(Job(prompt, request.decoding, length, request.own_seed))
-        for batch in self._generating(jobs):
-            yield [(place, self._as_reply(written)) for place, written in batch]
-
-    def _as_reply(self, tokens: Tokens) -> Reply:
-        if tokens[-1] in self.vocabulary.end_tokens:
-            return Reply(self.vocabulary.decode(tokens[:-1]))
-        return Reply(self.vocabulary.decode(tokens), "length")
-
-    def _generating(self, jobs: list[Job]) -> Iterator[list[tuple[int, Tokens]]]:
-        run, ends = self.tree_logits, self.vocabulary.end_tokens
-        generator = Generator(
-            self.network, ends, self._fitted_budget(), run is not plain_pass, run is tree_pass
-        )
-        with self.running():
-            yield from generator.run(jobs)
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """The setting for any call of the network."""
-        try:
-            with torch.inference_mode(), quiet():
-                yield
-        except (RuntimeError, MemoryError) as error:
-            if isinstance(error, MemoryError) or "memory" in str(error):
-                raise ModelError(
-                    f"{self.name} ran out of memory in {self.source.precision} on "
-                    f"{self.device}: {first_line(error)}"
-                ) from error
-            raise
 
     def _fitting(self, precisions: tuple[str, ...]) -> str:
         free = self._free_elsewhere or hardware.free_bytes(self.device)
         return hardware.choose_precision(self.name, self.parameters, free, precisions)
-
-    def _end_tokens(self) -> set[int]:
-        tokens = self.checkpoint.read_end_tokens()
-        if self.tokenizer.eos_token_id is not None:
-            tokens.add(self.tokenizer.eos_token_id)
-        for ending in self._chat.turn_endings() if self._chat else ():
-            tokens.update(
-                token
-                for token, added in self.tokenizer.added_tokens_decoder.items()
-                if added.content.strip() and ending.startswith(added.content)
-            )
-        return tokens

@@ -12,7 +12,7 @@ from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
 from lmchoice.errors import ModelError
 
 # How far rounding can move logits from a plain pass's, as a share of their spread.
-_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
+_TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
 
 
 class Trial:

@@ -128,14 +128,16 @@ class TreeCache:
     def _recall(self, slots: Tensor) -> Any:
         cache = DynamicCache()
         for number, tensors in enumerate(self._layers):
-            keys, values = (each.index_select(0, slots).transpose(0, 1)[None] for each in tensors)
+            here = slots.to(tensors[0].device)  # a live model's layers may be spread
+            keys, values = (held.index_select(0, here).transpose(0, 1)[None] for held in tensors)
             cache.update(keys, values, number)
         return cache
 
     def _store(self, cache: Any, slots: Tensor) -> None:
         for (keys, values), layer in zip(self._layers, cache.layers, strict=True):
-            keys.index_copy_(0, slots, layer.keys[0, :, -len(slots) :].transpose(0, 1))
-            values.index_copy_(0, slots, layer.values[0, :, -len(slots) :].transpose(0, 1))
+            here = slots.to(keys.device)
+            keys.index_copy_(0, here, layer.keys[0, :, -len(slots) :].transpose(0, 1))
+            values.index_copy_(0, here, layer.values[0, :, -len(slots) :].transpose(0, 1))
 
 
 def _next_chunk(

@@ -46,10 +46,8 @@ def tree_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
             ancestors = torch.nonzero(nodes.ends[keys] > chunk[0])[:, 0]
             keys = keys[ancestors]
             for layer in cache.layers:
-                layer.keys, layer.values = (
-                    layer.keys[:, :, ancestors],
-                    layer.values[:, :, ancestors],
-                )
+                kept = ancestors.to(layer.keys.device)  # a live model's layers may be spread
+                layer.keys, layer.values = layer.keys[:, :, kept], layer.values[:, :, kept]
         keys, block = nodes.run(network, chunk, keys, cache)
         if block[0]:
             yield block

@@ -25,7 +25,7 @@ def can_replay(network: Any) -> bool:
     return bool(network.device.type == "cuda" and not varying)
 
 
-class Replay:
+class CudaGraphRunner:
     """A pass that records a CUDA graph the second time that it meets a shape, and replays it."""
 
     def __init__(self) -> None:
