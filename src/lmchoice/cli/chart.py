@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lmchoice.answers import advice, wording
-from lmchoice.answers.contract import Backend, Model
+from lmchoice.answers.contract import Backend, Model, capabilities_of
 from lmchoice.answers.distribution import LOW_MASS, Distribution
 
 _WIDEST_BAR = 48
@@ -139,9 +139,9 @@ def _explain(console: Console, model: Backend, d: Distribution) -> None:
     lines, remedies = wording.missed(d), advice.for_replies(d)
     if d.kind == "exact" or d.search:
         # A served model is not made to write more than was planned.
-        detours = (
-            list(d.detours) if model.meter else advice.continued_detours(cast(Model, model), d)
-        )
+        detours = list(d.detours)
+        if not capabilities_of(model).served:
+            detours = advice.continued_detours(cast(Model, model), d)
         remedies = advice.remedies(d, detours)
         for place, (detour, plain) in enumerate(zip(detours, d.detours, strict=True)):
             if after := detour.text.removeprefix(plain.text):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from lmchoice.answers.asking import route
-from lmchoice.answers.contract import Backend, Embeds, Model, Rendered
+from lmchoice.answers.contract import Backend, Embeds, Model, Rendered, capabilities_of
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan, added_tokens, plan
 from lmchoice.answers.question import Question
@@ -41,6 +41,7 @@ class Preparation:
 
     def __init__(self, backend: Backend, asked: Sequence[Cell], folder: RunFolder) -> None:
         self._backend, self._records = backend, folder.records
+        self._is_served = capabilities_of(backend).served
         self._begun_in = folder.manifest.begun_in
         self._exact: dict[tuple[Decoding, ...], dict[tuple[str, ...], Plan]] = {}
         self._requests: dict[str, Request] = {}
@@ -116,7 +117,7 @@ class Preparation:
         for decodings, plans in self._exact.items():
             shortest = min(len(each.prompt.tokens) for each in plans.values())
             # A server's cells are stored one by one.
-            most = 0 if self._backend.meter else max(least, _REREAD * shortest)
+            most = 0 if self._is_served else max(least, _REREAD * shortest)
             for group in _grouped(plans, most):
                 missing = {
                     k: p for k, p in group.items() if not all(key in self._records for key in k)
@@ -128,7 +129,7 @@ class Preparation:
 
     def _reply_batches(self) -> Iterator[Batch]:
         missing = [pair for pair in self._requests.items() if pair[0] not in self._records]
-        size = len(missing) + 1 if self._backend.meter else _LOCAL_REPLIES
+        size = len(missing) + 1 if self._is_served else _LOCAL_REPLIES
         for start in range(0, len(missing), size):
             requests = dict(missing[start : start + size])
             cost = Cost.of(list(requests.values()))
