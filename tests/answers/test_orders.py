@@ -131,7 +131,7 @@ def test_orders_with_no_answer_give_nulls_and_never_nan():
     assert (audit["unanswered"], audit["flip_rate"]) == (4, 0)
     known = [name for name, found in audit["preference"].items() if found is not None]
     assert known == ["label"]  # as the given order has an answer
-    assert "4 have no valid answer" in d._repr_html_()
+    assert "4 give no verdict" in d._repr_html_()
 
 
 def test_an_option_that_says_options_stays_text():
