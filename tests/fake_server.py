@@ -87,20 +87,27 @@ class Brain:
             return self.oracle.prompt(prompt[:-1], prefill=prompt[-1]["content"])
         return self.oracle.prompt(prompt)
 
-    def _next(self, tokens, temperature, top_k, top_p, min_p):
+    def _next(self, tokens, temperature, top_k, top_p, min_p, penalty):
         from oracle import warp
 
         logits = self.oracle.logits(tokens, ())
         filters = {"top_k": top_k if top_k > 0 else None, "top_p": top_p, "min_p": min_p or None}
-        setting = SimpleNamespace(temperature=temperature, stack="vllm", **filters)
-        return warp(logits, setting)[0].numpy(), logits[0].double().log_softmax(-1).numpy()
+        setting = SimpleNamespace(
+            temperature=temperature, stack="vllm", repetition_penalty=penalty, **filters
+        )
+        return warp(logits, setting, [tokens])[0].numpy(), logits[0].double().log_softmax(
+            -1
+        ).numpy()
 
     def reply(self, prompt, settings, length, number):
         random, written, lists = np.random.default_rng(settings.get("seed", number)), [], []
+        penalty = settings.get("repetition_penalty", settings.get("repeat_penalty"))
         with self.lock:
             tokens = self.tokens(prompt)
             while len(written) < length and not set(written) & set(self.oracle.ends):
-                p, raw = self.next((*tokens, *written), *(settings[name] for name in UNSENT))
+                p, raw = self.next(
+                    (*tokens, *written), *(settings[name] for name in UNSENT), penalty
+                )
                 written.append(int(random.choice(len(p), p=p)))
                 lists.append(raw)
             ended = written[-1] in self.oracle.ends

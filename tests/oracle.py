@@ -13,6 +13,7 @@ from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
     MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
     TemperatureLogitsWarper,
     TopKLogitsWarper,
     TopPLogitsWarper,
@@ -32,8 +33,12 @@ WARPERS = {
 }
 
 
-def warp(logits, decoding):
-    """Probabilities, [rows, vocabulary]."""
+def warp(logits, decoding, sequences=None):
+    """Probabilities, [rows, vocabulary]. A penalty needs the tokens that each row follows."""
+    if decoding.repetition_penalty:
+        penalty = RepetitionPenaltyLogitsProcessor(decoding.repetition_penalty)
+        rows = zip(sequences, logits, strict=True)
+        logits = torch.cat([penalty(torch.tensor([ids]), row[None]) for ids, row in rows])
     logits = logits.double()
     if decoding.temperature == 0:
         return torch.nn.functional.one_hot(logits.argmax(-1), logits.shape[-1]).double()
@@ -93,7 +98,8 @@ class Oracle:
         joint = np.zeros(len(options))
         for index, option in enumerate(options):
             for spelling in {self.cut(f"{option}"), self.cut(f" {option}")}:
-                p = warp(self.logits(prompt, spelling), decoding)
+                sequences = [prompt + spelling[:n] for n in range(len(spelling) + 1)]
+                p = warp(self.logits(prompt, spelling), decoding, sequences)
                 joint[index] += (
                     p[range(len(spelling)), spelling].prod() * p[-1, stops].sum()
                 ).item()

@@ -68,6 +68,7 @@ def pick(
     top_p: float | None = None,
     top_k: int | None = None,
     min_p: float | None = None,
+    repetition_penalty: float | None = None,
     stack: Stack = "transformers",
     raw: bool = False,
     system: str | None = None,
@@ -99,6 +100,8 @@ def pick(
         top_p: Keep the top tokens that hold this mass.
         top_k: Keep so many of the most probable tokens.
         min_p: Keep tokens at least this many times as probable as the best.
+        repetition_penalty: Divide the positive logits of tokens in the prompt and the reply so far
+            by this, and multiply the negative ones, before any other step.
         stack: Whose order of filters to follow: "transformers", "vllm" or "llama.cpp".
         raw: Continue the prompt as it is, with no chat template.
         system: A system message.
@@ -123,7 +126,7 @@ def pick(
         model,
         prompt,
         options,
-        decodings=[Decoding(temperature, top_p, top_k, min_p, stack)],
+        decodings=[Decoding(temperature, top_p, top_k, min_p, stack, repetition_penalty)],
         raw=raw,
         system=system,
         prefill=prefill,

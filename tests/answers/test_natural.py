@@ -142,7 +142,8 @@ def natural_joint(oracle, prompt, option, decoding):
     no_digit = np.array([not text[:1].isdigit() for text in texts])
 
     def after(tokens):
-        p = warp(oracle.logits(prompt, tokens), decoding).numpy()
+        sequences = [prompt + tokens[:n] for n in range(len(tokens) + 1)]
+        p = warp(oracle.logits(prompt, tokens), decoding, sequences).numpy()
         return p[range(len(tokens)), tokens].prod() * p[-1, : len(texts)]
 
     total = 0
@@ -167,7 +168,8 @@ def natural_joint(oracle, prompt, option, decoding):
 def test_a_real_model_agrees_with_plain_passes_over_every_spelling(smol, text, options):
     oracle = Oracle(SMOL, ["<|im_end|>"])
     oracle.texts = oracle.tokenizer.batch_decode([[i] for i in range(len(oracle.tokenizer))])
-    for d in lmchoice.sweep(smol, text, options, decodings=[Decoding(), Decoding(0.7, top_p=0.95)]):
+    decodings = [Decoding(), Decoding(repetition_penalty=1.2), Decoding(0.7, top_p=0.95)]
+    for d in lmchoice.sweep(smol, text, options, decodings=decodings):
         expected = [natural_joint(oracle, oracle.prompt(text), o, d.decoding) for o in options]
         np.testing.assert_allclose(d.joint, expected, rtol=1e-3, atol=0)
 

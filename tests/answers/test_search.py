@@ -23,7 +23,13 @@ NAMES = ["</s>", "a", "b", "Ġ", "Ċ", ".", "Ã", "©", "ab", "Ġa", "b.", "ĠĊ
 BYTES = [name.replace("Ġ", " ").replace("Ċ", "\n").encode("latin-1") for name in ["\0", *NAMES[1:]]]
 MERGES = [("a", "b"), ("Ġ", "a"), ("b", "."), ("Ġ", "Ċ"), ("Ã", "©")]
 LONGEST = 4  # tokens, the last included
-SETTINGS = [Decoding(), Decoding(0.6, top_k=9), Decoding(0)]
+SETTINGS = [
+    Decoding(),
+    Decoding(0.8, top_p=0.95, repetition_penalty=1.7),
+    Decoding(0.6, top_k=9),
+    Decoding(0),
+    Decoding(0, repetition_penalty=0.4),
+]
 STOPS = [("end", "newline"), ("end", "."), ("b.",), ("end", " "), (" \n", ".")]
 
 
@@ -43,7 +49,9 @@ def small(tmp_path_factory):
 
     @cache
     def probs(decoding):
-        p = warp(logits.flatten(0, 1), decoding).view_as(logits).repeat_interleave(len(NAMES), 0)
+        sequences = [[2, 1, *reply[:n]] for reply in begun.tolist() for n in range(LONGEST)]
+        p = warp(logits.flatten(0, 1), decoding, sequences).view_as(logits)
+        p = p.repeat_interleave(len(NAMES), 0)
         return p.gather(2, replies[..., None]).prod(1)[:, 0].numpy()
 
     texts = [written(reply) for reply in replies.tolist()]

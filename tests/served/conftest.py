@@ -109,7 +109,7 @@ def llama_server(request, tmp_path_factory):
 
 @pytest.fixture
 def ollama_server(request, tmp_path):
-    """The same, of a real Ollama."""
+    """The same, of a real Ollama. An indirect parameter adds to its environment."""
     program, url = installed("ollama"), f"http://127.0.0.1:{free_port()}"
     turns = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
     (tmp_path / "Modelfile").write_text(
@@ -119,7 +119,7 @@ def ollama_server(request, tmp_path):
     home = tmp_path / "home"
     home.mkdir()
     own = {"HOME": str(home), "OLLAMA_MODELS": str(home / "models"), "OLLAMA_HOST": url}
-    environment = os.environ | own | {"OLLAMA_NO_CLOUD": "1"}
+    environment = os.environ | own | {"OLLAMA_NO_CLOUD": "1"} | getattr(request, "param", {})
     with serving([program, "serve"], url, tmp_path / "log", environment):
         create = [program, "create", "m", "--file", tmp_path / "Modelfile"]
         subprocess.run(create, env=environment, check=True, capture_output=True)

@@ -101,6 +101,20 @@ PARAMETERS = (
         is_filter=True,
         always_written=True,
     ),
+    Parameter(
+        "repetition_penalty",
+        float,
+        accepts=lambda r: 0.01 <= r <= 100,
+        accepted="from 0.01 to 100 (1 is no penalty)",
+        neutral=1.0,
+        metavar="R",
+        help="Above 1, make tokens of the prompt and the reply so far less likely.",
+        servers={
+            "llamacpp": "repeat_penalty",
+            "ollama": "repeat_penalty",
+            "vllm": "repetition_penalty",
+        },
+    ),
 )
 _FILTERS = tuple(parameter.name for parameter in PARAMETERS if parameter.is_filter)
 
@@ -110,7 +124,8 @@ class Decoding:
     """One decoding setting. The default is the model's own distribution.
 
     Temperature 0 is greedy, and None turns a filter off. `stack` names the sampler to imitate:
-    they apply the same filters in different orders.
+    they apply the same filters in different orders. All apply a repetition penalty first, to every
+    token of the prompt and the reply so far; 1 is the same as None.
     """
 
     temperature: float = 1.0
@@ -118,6 +133,7 @@ class Decoding:
     top_k: int | None = None
     min_p: float | None = None
     stack: Stack = "transformers"
+    repetition_penalty: float | None = None
 
     def __post_init__(self) -> None:
         for parameter in PARAMETERS:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -161,6 +161,7 @@ class _Draw:
                 ]
             )
         )
+        self._padding = [width - len(job.prompt) for job in jobs]
         self._rows: dict[Decoding, list[int]] = {}
         for row, job in enumerate(jobs):
             self._rows.setdefault(job.decoding, []).append(row)
@@ -168,6 +169,7 @@ class _Draw:
     def __call__(self, ids: Tensor, logits: Tensor) -> Tensor:
         if not logits.amax(-1).isfinite().all():
             raise ModelError("the model gave NaN or infinite logits while generating: try float32")
+        logits = self._penalised(ids, logits)
         drawn = logits.argmax(-1)
         for decoding, rows in self._rows.items():
             if not decoding.greedy:
@@ -183,3 +185,15 @@ class _Draw:
                 found = torch.searchsorted(running, goal * running[:, -1:], right=True)
                 drawn[rows] = found[:, 0].to(drawn.device)
         return torch.full_like(logits, -torch.inf).scatter_(1, drawn[:, None], 0.0)
+
+    def _penalised(self, ids: Tensor, logits: Tensor) -> Tensor:
+        for decoding, rows in self._rows.items():
+            if decoding.repetition_penalty:
+                # Padding is no part of a prompt, so the first real token stands in for it.
+                first = ids.new_tensor([self._padding[row] for row in rows])[:, None]
+                seen = ids[rows].gather(1, torch.arange(ids.shape[1]).to(first).maximum(first))
+                penalty = transformers.RepetitionPenaltyLogitsProcessor(decoding.repetition_penalty)
+                logits = logits.index_put(
+                    (ids.new_tensor(rows),), cast(Any, penalty)(seen, logits[rows])
+                )
+        return logits

@@ -140,8 +140,11 @@ class Model(TokenServer):
             "seed": seed,
             "return_tokens": True,
             # Only the samplers named here run, in this order.
-            "samplers": STEPS[decoding.stack],
+            "samplers": ["penalties", *STEPS[decoding.stack]],
             **decoding.request_fields(self.backend),
+            "repeat_last_n": len(prompt) + length,  # the default is 64 tokens
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
             "dynatemp_range": 0.0,
             "mirostat": 0,
             "ignore_eos": False,

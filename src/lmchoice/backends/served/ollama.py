@@ -1,16 +1,21 @@
 """Ollama's native API. Its OpenAI-compatible one cannot turn top-k off."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import ollama
 
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import Service, messages, steps
+from lmchoice.errors import InputError
 
 _SMALLEST_CONTEXT = 2048  # of Ollama's defaults
+_MODELFILE_TOKENS = 2**16  # room for a system message and turns that Ollama adds itself
+_CYCLE = " red green blue yellow"
 
 
 class Model(Service):
@@ -21,6 +26,25 @@ class Model(Service):
     def client(self) -> Any:
         url = self.endpoint.url.removesuffix("/v1")
         return ollama.Client(url, **self.endpoint.http_options(self.access.timeout))
+
+    def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
+        if any(r.decoding.repetition_penalty for r in requests) and self._ignores_penalty:
+            raise InputError(
+                f"Ollama ignores a repetition penalty for {self.served_name}: leave it out, or "
+                "serve the model with llama.cpp"
+            )
+        return super().replies(requests)
+
+    @cached_property
+    def _ignores_penalty(self) -> bool:
+        """One of Ollama's engines accepts a penalty and drops it, and no API says which one runs.
+
+        A model that goes on with a cycle of words, even under the highest penalty, is on that one.
+        """
+        trial = Request(Prompt(_CYCLE * 8, raw=True), Decoding(0, repetition_penalty=100), 3)
+        [reply] = self.all(lambda request: self._reply(request, 0), [trial], metered=False)
+        continued = reply.text.split()
+        return len(continued) > 1 and " ".join(continued) in _CYCLE
 
     def _reply(self, request: Request, top_logprobs: int) -> Reply:
         prompt = request.prompt
@@ -49,7 +73,6 @@ class Model(Service):
 def _options(request: Request) -> dict[str, float]:
     prompt, decoding = request.prompt, request.decoding
     options = {
-        "repeat_penalty": 1.0,
         "presence_penalty": 0.0,
         "frequency_penalty": 0.0,
         **decoding.request_fields("ollama"),
@@ -58,4 +81,7 @@ def _options(request: Request) -> dict[str, float]:
     }
     # Ollama silently cuts a prompt that passes its context. A token holds at least a byte.
     most = prompt.size_in_bytes + request.max_tokens + 256 + 16 * len(prompt.history)
+    if decoding.repetition_penalty:
+        # The default is 64 tokens, and llama.cpp's sampler reads the documented -1 as 0.
+        options["repeat_last_n"] = most + _MODELFILE_TOKENS
     return options | ({"num_ctx": 2 ** most.bit_length()} if most > _SMALLEST_CONTEXT else {})
