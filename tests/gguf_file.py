@@ -3,6 +3,7 @@
 import json
 
 import gguf
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -42,6 +43,22 @@ def write_gguf(name, path):
             halves = weight.unflatten(0, (-1, 2, config.head_dim // 2))
             weight = halves.transpose(1, 2).flatten(0, 2)
         writer.add_tensor(names.get_name(key, try_suffixes=[".weight"]), weight.detach().numpy())
+    return _finished(writer, path)
+
+
+def write_adapter(path, width, seed=0):
+    """A random LoRA adapter of rank 4, for the first layer of a Llama of this hidden `width`."""
+    writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(seed)
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 4)
+    for name, shape in ("a", (4, width)), ("b", (width, 4)):
+        weights = random.normal(0, 0.3, shape).astype(np.float32)
+        writer.add_tensor(f"blk.0.attn_output.weight.lora_{name}", weights)
+    return _finished(writer, path)
+
+
+def _finished(writer, path):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -95,15 +95,26 @@ def serving(command, ready_url, log, environment=None):
 
 
 @pytest.fixture(scope="session")
-def llama_server(request, tmp_path_factory):
-    """The address of a real llama.cpp server that runs SmolLM2-135M-Instruct."""
-    program, port = installed("llama-server"), free_port()
-    flags = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --alias m --threads 1".split()
-    command, url = (
-        [program, "--model", request.getfixturevalue("gguf_file"), *flags],
-        f"http://127.0.0.1:{port}",
-    )
-    with serving(command, f"{url}/health", tmp_path_factory.mktemp("llama") / "log"):
+def start_llama_server(request, tmp_path_factory):
+    """Runs SmolLM2-135M-Instruct in a real llama.cpp server, with any more flags."""
+    program = installed("llama-server")
+
+    @contextmanager
+    def start(*more):
+        port = free_port()
+        flags = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --alias m --threads 1".split()
+        command = [program, "--model", request.getfixturevalue("gguf_file"), *flags, *more]
+        url = f"http://127.0.0.1:{port}"
+        with serving(command, f"{url}/health", tmp_path_factory.mktemp("llama") / "log"):
+            yield url
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def llama_server(start_llama_server):
+    """The address of one that tests share."""
+    with start_llama_server() as url:
         yield url
 
 

@@ -1,5 +1,6 @@
 """llama.cpp's server, which takes token ids and lists its whole vocabulary, so it is exact."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -46,7 +47,25 @@ class Model(TokenServer):
         file = Path(found["model_path"])
         revision = f"{found['id']} ({file.name}, {found['size']} bytes"
         revision += f", saved {file.stat().st_mtime:.0f})" if file.is_file() else ")"
+        revision += "".join(f" + {_describe(a)}" for a in self._adapters or () if a["scale"])
         return Source(self.name, "llamacpp", revision, "GGUF", "server", self.endpoint.url)
+
+    @cached_property
+    def _adapters(self) -> list[dict[str, Any]] | None:
+        """The LoRA adapters that it has loaded, with their scales. None if it will not say."""
+        try:
+            return list(self.ask_about("/lora-adapters"))
+        except RefusedError:
+            return None
+
+    @property
+    def _adapter_fields(self) -> dict[str, Any]:
+        """Hold the scales that `source` names, which any client can change while the server runs.
+
+        The server then keeps keys that it computed under the old scales, so its cache is not used.
+        """
+        scales = [{"id": a["id"], "scale": a["scale"]} for a in self._adapters or ()]
+        return {"lora": scales, "cache_prompt": False} if scales else {}
 
     @property
     def context(self) -> int:
@@ -100,6 +119,8 @@ class Model(TokenServer):
         )
         if self.served_name.lower() not in self.source.revision.lower():
             notes.append(f"The server runs {self._properties['id']}, whatever name is asked for.")
+        if self._adapters is None:
+            notes.append("The server does not list its LoRA adapters, so any are not recorded.")
         return Rendered(text, tokens, prompt.raw, tuple(notes))
 
     @cached_property
@@ -148,6 +169,7 @@ class Model(TokenServer):
             "dynatemp_range": 0.0,
             "mirostat": 0,
             "ignore_eos": False,
+            **self._adapter_fields,
             "response_fields": ["content", "tokens", "stop_type", "model"],
         }
         return self.call(f"{self.root_url}/completion", body)
@@ -171,6 +193,7 @@ class Model(TokenServer):
             "logit_bias": [[token, 1000] for token in sorted(ends)[:1]],
             "samplers": ["top_k"],
             "top_k": 1,
+            **self._adapter_fields,
             "response_fields": ["completion_probabilities"],
         }
 
@@ -179,6 +202,13 @@ class Model(TokenServer):
         if len(entries) != self._properties["n_vocab"]:
             raise ServiceError(f"{self.root_url} listed only {len(entries):,} of its tokens")
         return entries
+
+
+def _describe(adapter: dict[str, Any]) -> str:
+    """By its whole path, as adapters often share a file name."""
+    file = Path(adapter["path"])
+    saved = f", saved {file.stat().st_mtime:.3f}" if os.access(file, os.F_OK) else ""
+    return f"LoRA {file} (scale {adapter['scale']:.7g}{saved})"
 
 
 class _Codec:
