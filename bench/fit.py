@@ -49,7 +49,7 @@ def stan(scratch: Path) -> bool:
     for seed in range(2):
         for path, problem in zip(FILES, problems, strict=True):
             start = time.process_time()
-            alpha = sample(problem, Sampler(seed=seed)).traits["alpha"][..., 0]
+            alpha = sample(problem, Sampler(seed=seed)).constrained_params["alpha"][..., 0]
             runs = (
                 (alpha, time.process_time() - start),
                 fit_peers.run_stan(program, path, seed, scratch),

@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 from lmchoice.decisions.data import Choices, Condition
 
 
-def log_likelihood(choices, values, position=None, echo=(0, 0)):
+def log_likelihood(choices, values, position=None, repeat_weight=(0, 0)):
     """`values` are sensitivity × η. Returns the total for each menu, by its set of members."""
     totals, history = {}, {}
     orders = [tuple(member for member in row if member >= 0) for row in choices.shown.tolist()]
@@ -21,7 +21,7 @@ def log_likelihood(choices, values, position=None, echo=(0, 0)):
         for place, count in enumerate(choices.responses[row].astype(int)):
             for _ in range(count):
                 earlier = history.setdefault(menu, [])
-                pulls = [(echo[int(key != keys[row])], member) for key, member in earlier]
+                pulls = [(repeat_weight[int(key != keys[row])], member) for key, member in earlier]
                 own = sum(pull for pull, member in pulls if member == order[place])
                 top = np.log(np.exp(logs[place]) + own) if own else logs[place]
                 totals[menu] = totals.get(menu, 0) + top - np.log1p(sum(p for p, _ in pulls))

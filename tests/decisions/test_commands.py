@@ -1,19 +1,25 @@
 """`fit` and `check` from the command line and from Python, with their run folders and reports."""
 
+import inspect
 import json
 import os
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
+import typer
 from decisions import plain
 from playwright.sync_api import sync_playwright
 
+import lmchoice
+from lmchoice import InputError
+from lmchoice.cli.main import app
 from lmchoice.decisions import api
-from lmchoice.decisions.seu import nuts, recovery
+from lmchoice.decisions.seu import nuts, power, recovery
 from lmchoice.decisions.seu.planning import Design
 from lmchoice.decisions.seu.settings import Sampler
 
@@ -58,6 +64,53 @@ def test_draws_open_in_arviz(finished):
         assert alpha.dims == ("chain", "draw")
         assert float(alpha.median()) == pytest.approx(fit["parameters"]["alpha"]["median"])
         assert int(tree["sample_stats"]["diverging"].sum()) == fit["divergences"]
+
+
+def test_the_posterior_needs_no_folder(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    other = replace(EVERYTHING["sampler"], chains=3, tune=99, draws=99, seed=9)
+    held = api.fit(CONDITIONS[1:], "m_31", sampler=other, chains=2, tune=150, draws=300, seed=0)
+    for index, robust in product([0, 1], [False, True]):
+        stored = finished.draws(index + 1, robust=robust)
+        for name in "posterior/alpha", "posterior/z", "sample_stats/diverging":
+            assert held.draws(index, robust=robust)[name].equals(stored[name])
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["fit", "check"])
+def test_every_flag_is_a_documented_keyword(name):
+    function, command = getattr(lmchoice, name), typer.main.get_command(app).commands[name]
+    flags = {p.opts[0][2:].replace("-", "_") for p in command.params if p.opts[0].startswith("--")}
+    repeated = {"choice_model": "choice_models", "prior": "priors"}
+    keywords = inspect.signature(function).parameters
+    assert len(flags) > 15
+    assert {repeated.get(flag, flag) for flag in flags - {"json"}} <= set(keywords)
+    assert [k for k in keywords if f"\n        {k}: " not in function.__doc__] == []
+
+
+def test_check_takes_a_table_or_sizes_as_the_command_does(tmp_path, cli):
+    choices, features, lotteries = plain.long_tables(CONDITIONS[:1])
+    paths = [tmp_path / f"{name}.csv" for name in ("choices", "features", "lotteries")]
+    for frame, path in zip((choices, features, lotteries), paths, strict=True):
+        frame.to_csv(path, index=False)
+    result = api.check(paths[0], features=paths[1], lotteries=paths[2], simulations=2)
+    flags = "--features", paths[1], "--lotteries", paths[2], "--simulations", 2, "--json"
+    assert json.loads(cli("check", paths[0], *flags).out) == dict(result)
+    with pytest.raises(InputError, match="the data settle `items=`"):
+        api.check(choices, features=features, lotteries=lotteries, items=9)
+    assert "the data settle --items" in cli("check", paths[0], *flags, "--items", 9).err
+    sizes = {"menus": 5, "presentations": 2, "items": 6, "dimensions": 3, "consequences": 4}
+    planned = api.check(Design(**sizes, lotteries=6), simulations=2)
+    assert api.check(**sizes, simulations=2)["design"] == planned["design"]
+
+
+def test_menus_that_coincide_in_a_small_pool_add_no_presentations(monkeypatch):
+    shown, simulator = [], power.Simulator
+    monkeypatch.setattr(
+        power, "Simulator", lambda m, c: shown.append(len(c.risky.shown)) or simulator(m, c)
+    )
+    api.check(items=4, dimensions=2, presentations=2, menus=7, kappa=0.5, simulations=2)
+    assert shown == [14, 14]
 
 
 def test_no_fit_is_repeated_and_a_new_prior_refits(finished, tmp_path):
@@ -122,7 +175,7 @@ def test_the_command_gives_what_python_does(tmp_path, cli):
     for frame, path in zip(plain.long_tables(CONDITIONS[1:2]), paths, strict=True):
         frame.to_csv(path, index=False)
     arguments = "fit", paths[0], "--features", paths[1], "--lotteries", paths[2], "--seed", 3
-    expected = api.fit(paths[0], features=paths[1], lotteries=paths[2], sampler=Sampler(seed=3))
+    expected = api.fit(paths[0], features=paths[1], lotteries=paths[2], seed=3)
     assert json.loads(cli(*arguments, "--json").out) == dict(expected)
     result = cli(*arguments)
     assert "\x1b" not in result.out + result.err
@@ -172,6 +225,7 @@ def test_power_grows_with_the_menus(tmp_path, cli):
         (["--kappa", 0.5, "--choice-model", "m_11"], "cannot estimate κ"),
         (["--menus", "10,20"], "give a slope or a κ"),
         (["--menus", "1e9"], "the menus must number"),
+        (["--menus", "2.5"], "--menus takes whole numbers"),
         (["--simulations", 0], "must number 2 to"),
         (["--copy", 2], "from 0 to 1"),
         (["--items", 2], "items must be from 4"),

@@ -68,7 +68,9 @@ def test_the_posterior_matches_quadrature(two_outcomes):
     weights = softmax(logs.sum(axis=1) + prior)
     mean = weights @ grid
     sd = np.sqrt(weights @ (grid - mean) ** 2)
-    draws = np.log(sample(Problem(PRESETS["m_21"], [condition]), Sampler()).traits["omega"])
+    draws = np.log(
+        sample(Problem(PRESETS["m_21"], [condition]), Sampler()).constrained_params["omega"]
+    )
     assert draws.mean() == pytest.approx(mean, abs=0.1 * sd)
     assert draws.std() == pytest.approx(sd, rel=0.08)
 

@@ -55,14 +55,14 @@ def plain_terms(problem, z):
     omega = drawn.get("omega", drawn["alpha"] * drawn.get("kappa", 1))
     position = problem.block(z, "position").reshape(2, -1)
     position = 2 * expit(2.5 * position[:, :1]) * np.c_[[0, 0], position[:, 1:]]
-    echo = np.exp(3 * problem.block(z, "echo").reshape(2, 2)) * model.robust
+    repeat_weight = np.exp(3 * problem.block(z, "repeat_weight").reshape(2, 2)) * model.robust
     terms = []
     for slot, choices in enumerate(condition.contexts.values()):
         scaled = (
             omega * choices.pool if slot else drawn["alpha"] * softmax(features @ beta.T, axis=1)
         )
         bias = position[slot] if model.robust and choices.ordered else None
-        terms += plain.log_likelihood(choices, scaled @ utility, bias, echo[slot]).values()
+        terms += plain.log_likelihood(choices, scaled @ utility, bias, repeat_weight[slot]).values()
     return np.array(terms)
 
 
@@ -97,7 +97,7 @@ def test_large_counts_match_the_dirichlet_multinomial(counts):
     problem = Problem(PRESETS["m_21"].as_robust(), [Condition("a", risky=choices)])
     z = np.random.default_rng(1).normal(size=problem.size)
     chooser, chances, _, factors = evaluate(z, problem.data)
-    shares = chances[0] / chooser.echo[1, 0]
+    shares = chances[0] / chooser.repeat_weight[1, 0]
     expected = (gammaln(shares + counts) - gammaln(shares)).sum()
     expected -= gammaln(shares.sum() + sum(counts)) - gammaln(shares.sum())
     assert factors.sum() == pytest.approx(expected, abs=1e-7 * sum(counts))
@@ -107,7 +107,7 @@ def test_large_counts_match_the_dirichlet_multinomial(counts):
 def test_standard_normals_give_the_published_priors():
     rng = np.random.default_rng(0)
     problem = Problem(PRESETS["m_31"], [random_condition(rng, 5)])
-    found = forward.traits(problem, rng.normal(size=(3000, problem.size)))
+    found = forward.constrained_params(problem, rng.normal(size=(3000, problem.size)))
     priors = [
         (found["alpha"], stats.lognorm(0.75, scale=np.exp(3))),
         (found["kappa"], stats.lognorm(0.5)),
@@ -119,7 +119,7 @@ def test_standard_normals_give_the_published_priors():
 def test_the_hierarchical_prior_has_the_stated_covariance():
     rng, x = np.random.default_rng(0), np.array([-1.0, 0.0, 2.0])
     problem = Problem(PRESETS["m_31"], [random_condition(rng, 3)] * 3, Pooling(tuple(zip(x))))
-    found = forward.traits(problem, rng.normal(size=(20_000, problem.size)))
+    found = forward.constrained_params(problem, rng.normal(size=(20_000, problem.size)))
     for name, mean, sd in ("alpha", 3, 0.75), ("kappa", 0, 0.5):
         expected = sd**2 + 0.5**2 * np.outer(x, x) + 0.3**2 * np.eye(3)
         np.testing.assert_allclose(np.cov(np.log(found[name]).T), expected, atol=0.04)
@@ -131,7 +131,7 @@ def test_a_simulated_chooser_has_what_was_planted(name):
     rng = np.random.default_rng(0)
     simulator = forward.Simulator(PRESETS[name], plain.condition())
     z = simulator.chooser(rng, alpha=7, omega=11, first_position=1.5)
-    found = forward.traits(simulator.problem, z)
+    found = forward.constrained_params(simulator.problem, z)
     assert (found["alpha"][0], found["omega"][0]) == pytest.approx((7, 11))
     risky = simulator.respond(z, rng, exact=True).risky
     values = 11 * risky.pool @ np.r_[0, found["delta"].cumsum()]

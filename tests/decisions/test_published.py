@@ -12,9 +12,9 @@ from lmchoice.decisions.data import Choices, Condition
 from lmchoice.decisions.inputs.reading import read_conditions
 from lmchoice.decisions.seu import trends
 from lmchoice.decisions.seu.cache import Cache
-from lmchoice.decisions.seu.calibration import maximiser_rates
 from lmchoice.decisions.seu.fits import described
 from lmchoice.decisions.seu.presets import PRESETS
+from lmchoice.decisions.seu.prior_predictive import maximiser_rates
 from lmchoice.decisions.seu.settings import Sampler
 
 TEMPERATURES = [0, 0.3, 0.7, 1, 1.5]

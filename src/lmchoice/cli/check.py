@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from lmchoice.cli import fit, flags
 from lmchoice.cli.terminal import note, print_json
-from lmchoice.errors import InputError
 
 
 def _count(meaning: str, default: int) -> object:
@@ -63,34 +62,21 @@ def check(
 ) -> None:
     """Test a design by simulation: parameter recovery, calibration or power."""
     from lmchoice.decisions import api
-    from lmchoice.decisions.data import Condition
-    from lmchoice.decisions.inputs.reading import read_conditions
     from lmchoice.decisions.reports.check import findings, overview
-    from lmchoice.decisions.seu.planning import Design
 
-    sizes = {"presentations": presentations, "items": items, "dimensions": dimensions}
-    planned = {name: size for name, size in sizes.items() if size is not None}
-    conditions = read_conditions(
-        [data] if data else [],
+    results = api.check(
+        data,
+        fit.model_names(choice_model),
+        simulations=simulations,
+        menus=fit.numbers(menus, "--menus") or (),
+        presentations=presentations,
+        items=items,
+        dimensions=dimensions,
+        consequences=consequences,
         features=features,
         lotteries=lotteries,
         orders=orders,
         risky_orders=risky_orders,
-        consequences=consequences,
-    )
-    if conditions and planned:
-        raise InputError(f"DATA settles --{next(iter(planned))}: leave out one of the two")
-    planned |= {"lotteries": items} if items is not None else {}
-    planned |= {"consequences": consequences} if consequences is not None else {}
-    design: Design | Condition = conditions[0] if conditions else Design(**planned)
-    counts = fit.numbers(menus, "--menus") or []
-    if not all(count.is_integer() for count in counts):
-        raise InputError(f"--menus takes whole numbers, got {menus!r}")
-    results = api.check(
-        design,
-        fit.model_names(choice_model),
-        simulations=simulations,
-        menus=[int(count) for count in counts],
         priors=fit.priors(prior),
         alpha=alpha,
         slope=slope,

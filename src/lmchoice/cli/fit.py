@@ -92,7 +92,6 @@ def fit(
     from lmchoice.decisions import api
     from lmchoice.decisions.reports.findings import cautions, findings
     from lmchoice.decisions.reports.fit import estimates
-    from lmchoice.decisions.seu.settings import Sampler
 
     results = api.fit(
         data,
@@ -108,7 +107,10 @@ def fit(
         design=design,
         compare=compare,
         sensitivity=sensitivity,
-        sampler=Sampler(chains, tune, draws, seed=seed),
+        chains=chains,
+        tune=tune,
+        draws=draws,
+        seed=seed,
         out=out,
         progress=note,
     )

@@ -1,9 +1,10 @@
 """`lmchoice.fit` and `lmchoice.check`. The commands of those names call these."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,12 @@ from lmchoice.decisions.reports import check as check_report
 from lmchoice.decisions.reports import fit as fit_report
 from lmchoice.decisions.seu.analysis import analyse, check_plan, overview
 from lmchoice.decisions.seu.cache import Cache, Progress
+from lmchoice.decisions.seu.fits import draws_keys
 from lmchoice.decisions.seu.planning import Design, resized
 from lmchoice.decisions.seu.power import Effect, power
 from lmchoice.decisions.seu.recovery import MAX_SIMULATIONS, Scenario, recover
 from lmchoice.decisions.seu.settings import Plan, Sampler
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 from lmchoice.report.parts import Report
 from lmchoice.report.publish import publish
 from lmchoice.store.folder import RunFolder, check_spares, open_folder, software
@@ -38,9 +40,14 @@ class Results(Mapping[str, Any]):
     """The document that `--json` prints, as a mapping. `tables` has it as DataFrames."""
 
     def __init__(
-        self, document: dict[str, Any], tables: dict[str, pd.DataFrame], out: Path | None
+        self,
+        document: dict[str, Any],
+        tables: dict[str, pd.DataFrame],
+        out: Path | None,
+        held: Sequence[Sequence["xarray.DataTree"]] = (),
     ) -> None:
         self._document, self.tables, self.out = document, tables, out
+        self._held = held  # without a folder: for each fit, the published and the robust draws
 
     def __getitem__(self, key: str) -> Any:
         return self._document[key]
@@ -56,11 +63,18 @@ class Results(Mapping[str, Any]):
         return frame.to_string(index=False)
 
     def draws(self, index: int = 0, *, robust: bool = True) -> "xarray.DataTree":
-        """The draws of `self["fits"][index]`, in ArviZ's layout."""
+        """A fit's posterior, in ArviZ's layout.
+
+        Args:
+            index: The fit's place in `self["fits"]`.
+            robust: The robust form's draws, or else the published form's.
+        """
         import xarray
 
+        if "fits" not in self:
+            raise InputError("a check keeps no draws: they come from lmchoice.fit")
         if self.out is None:
-            raise InputError("draws are kept in a run folder: fit with out=DIR")
+            return self._held[index][bool(robust)].copy(deep=True)
         fit = self["fits"][index]
         path = self.out / (fit["robust"] if robust else fit)["draws_file"]
         with xarray.open_datatree(path, engine="h5netcdf") as tree:
@@ -82,15 +96,44 @@ def fit(
     design: Source | Mapping[str, Sequence[float]] | None = None,
     compare: bool = False,
     sensitivity: bool = False,
+    chains: int | None = None,
+    tune: int | None = None,
+    draws: int | None = None,
+    seed: int | None = None,
     sampler: Sampler | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Results:
-    """Fit SEU models to choices: Stan JSON files, long tables, or `Condition`s.
+    """Fit subjective expected utility models to choices among menus.
 
-    The default model is m_21 if every condition has risky choices, and otherwise m_01. `design`
-    implies `hierarchical`. With `out`, draws and a report are kept, and no fit is repeated.
+    Args:
+        data: A long table (a path or a DataFrame), a Stan JSON file, a `Condition`, or a list.
+        choice_models: m_01, m_02, m_11, m_21, m_31, or m_0 to m_3; one or a list. The default is
+            m_21 if every condition has risky choices, and otherwise m_01.
+        temperatures: One for each condition, to fit trends.
+        features: For a long table: the uncertain items' features.
+        lotteries: For a long table: the lotteries' probabilities, worst consequence first.
+        orders: For Stan JSON: the file of problems, with their display orders.
+        risky_orders: The same for the risky menus.
+        consequences: How many there are, if the data do not say. The default is 3.
+        priors: The mean and sd of log alpha, omega or kappa, such as {"alpha": (2.5, 1)}.
+        hierarchical: Also fit all conditions in one model.
+        design: Predictors for the hierarchical model, which it implies: a table with a column
+            `condition`, or a mapping from each predictor to its value in each condition.
+        compare: Compare the models on held-out menus.
+        sensitivity: Refit under other priors, and other scales of the features.
+        chains: Markov chains. The default is 4.
+        tune: Warm-up steps in each chain. The default is 400.
+        draws: Draws kept from each chain. The default is 1,000.
+        seed: The same seed gives the same numbers. The default is 0.
+        sampler: All the sampler's settings. The four above replace its own, where they are given.
+        out: A folder for the draws and a report, in which no fit is repeated. Without it nothing
+            is written, and the result holds the draws.
+        progress: Called with a line of text as each fit begins.
     """
+    sampler = replace(
+        sampler or Sampler(), **_given(chains=chains, tune=tune, draws=draws, seed=seed)
+    )
     sources = as_sources(data)
     if out is not None:
         check_spares(Path(out), [*sources, features, lotteries, orders, risky_orders, design])
@@ -109,22 +152,21 @@ def fit(
     plan = Plan(
         names,
         priors or {},
-        sampler or Sampler(),
+        sampler,
         hierarchical=names if hierarchical or design is not None else (),
         design=design,
         compare=compare,
         sensitivity=sensitivity,
     )
     check_plan(conditions, plan)
-    results = _run(
-        "fit",
-        out,
-        lambda folder: analyse(conditions, plan, folder, progress),
-        fit_report.build_report,
-    )
-    return Results(
-        fit_report.summary(results), fit_report.tables(results), Path(out) if out else None
-    )
+    trees: dict[str, xarray.DataTree] = {}
+    compute = partial(analyse, conditions, plan, progress=progress, draws=trees)
+    results = _run("fit", out, compute, fit_report.build_report)
+    summary, tables = fit_report.summary(results), fit_report.tables(results)
+    if out is not None:
+        return Results(summary, tables, Path(out))
+    keys = (draws_keys(model, each, sampler) for each in conditions for model in plan.models)
+    return Results(summary, tables, None, [[trees[key] for key in forms] for forms in keys])
 
 
 def check(
@@ -132,7 +174,15 @@ def check(
     choice_models: str | Sequence[str] | None = None,
     *,
     simulations: int | None = None,
-    menus: int | Sequence[int] = (),
+    menus: int | Sequence[float] = (),
+    presentations: int | None = None,
+    items: int | None = None,
+    dimensions: int | None = None,
+    consequences: int | None = None,
+    features: Source | None = None,
+    lotteries: Source | None = None,
+    orders: str | Path | None = None,
+    risky_orders: str | Path | None = None,
     priors: Mapping[str, tuple[float, float]] | None = None,
     alpha: float | None = None,
     slope: float | None = None,
@@ -150,7 +200,33 @@ def check(
 
     With `slope` or `kappa`, the result is the power to detect it at each number of `menus`.
     Otherwise it is parameter recovery and calibration, with truths drawn from the prior.
-    `ray` is the address of a cluster to share the simulations.
+
+    Args:
+        design: Whatever `fit` takes as data, or a `Design`. The default is a random design.
+        choice_models: As for `fit`. With `kappa`, the default is m_31.
+        simulations: Data sets to simulate. The default is 100, and for power 40.
+        menus: Menus in a context; for power, several numbers. The default is the design's own,
+            and for power 50, 100 and 200.
+        presentations: Without data: orders of each menu. The default is 3.
+        items: Without data: alternatives in each context. The default is 30.
+        dimensions: Without data: features of an item. The default is 32.
+        consequences: How many there are, if the data do not say. The default is 3.
+        features: For a long table: the uncertain items' features.
+        lotteries: For a long table: the lotteries' probabilities, worst consequence first.
+        orders: For Stan JSON: the file of problems, with their display orders.
+        risky_orders: The same for the risky menus.
+        priors: The mean and sd of log alpha, omega or kappa, such as {"alpha": (2.5, 1)}.
+        alpha: The true α; for a slope, at the lowest temperature.
+        slope: Give the power to detect this slope of α on temperature.
+        temperatures: For a slope. The default is 0, 0.3, 0.7, 1 and 1.5.
+        kappa: Give the power to detect this κ.
+        copy: The chance that a repeat copies a menu's first choice.
+        position_bias: A bonus to the logit of the first position.
+        exact: Simulate probabilities, not choices.
+        seed: The same seed gives the same numbers.
+        out: A folder for the work and a report. A rerun resumes.
+        progress: Called with a line of text after each simulation.
+        ray: The address of a Ray cluster, to share the simulations.
     """
     for_power = slope is not None or kappa is not None
     runs = simulations if simulations is not None else 40 if for_power else 100
@@ -159,21 +235,19 @@ def check(
     if temperatures is not None and slope is None:
         raise InputError("temperatures are for the power to detect a slope: give the slope too")
     rng = np.random.default_rng(Sampler(seed=seed).seed)
-    menus = [menus] if isinstance(menus, int) else menus
-    if design is not None and not isinstance(design, Design):
-        sources = as_sources(design)
-        if out is not None:
-            check_spares(Path(out), sources)
-        design = read_conditions(sources)[0]
-    condition = _design(design or Design(), menus, for_power, rng)
+    menu_counts = _whole_menus(menus)
+    files = _given(features=features, lotteries=lotteries, orders=orders, risky_orders=risky_orders)
+    sizes = _given(presentations=presentations, items=items, dimensions=dimensions)
+    design = _read_design(design, files, sizes, consequences, out)
+    condition = _design(design, menu_counts, for_power, rng)
     has_risky = isinstance(design, Condition) and design.risky
     default = "m_31" if kappa is not None else "m_21" if has_risky else "m_01"
     plan = Plan(_names(choice_models, default), priors or {})
     check_plan([condition], plan)
     scenario = Scenario(copy, position_bias, exact, {} if alpha is None else {"alpha": alpha})
-    heat = () if slope is None else tuple(temperatures or _POWER_TEMPERATURES)
+    levels = () if slope is None else tuple(temperatures or _POWER_TEMPERATURES)
     effects = [
-        (model, Effect(alpha or float(np.exp(model.priors["alpha"].mu)), slope, heat, kappa))
+        (model, Effect(alpha or float(np.exp(model.priors["alpha"].mu)), slope, levels, kappa))
         for model in plan.models
         if for_power
     ]
@@ -181,20 +255,57 @@ def check(
         effect.check_model(model, condition)
 
     def compute(folder: RunFolder | None) -> dict[str, Any]:
-        cache, sizes = Cache(folder, progress, cluster), menus or _POWER_SIZES
+        cache, counts = Cache(folder, progress, cluster), menu_counts or _POWER_SIZES
         recovered = [] if for_power else plan.models
         return {
             "design": overview(plan.models[0].used(condition)),
             "scenario": asdict(scenario),
             "recovery": [recover(m, condition, scenario, runs, seed, cache) for m in recovered],
             "power": [
-                power(m, condition, e, scenario, sizes, runs, seed, cache) for m, e in effects
+                power(
+                    m, condition, e, scenario, counts, runs, seed, cache, _planned_repeats(design)
+                )
+                for m, e in effects
             ],
         }
 
     with connect(ray) as cluster:
         results = _run("check", out, compute, check_report.build_report)
-    return Results(results, check_report.tables(results), Path(out) if out else None)
+    return Results(results, check_report.tables(results), None if out is None else Path(out))
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _whole_menus(menus: Any) -> list[int]:
+    counts = np.atleast_1d(() if menus is None else menus).tolist()
+    if not all(isinstance(count, int | float) and count % 1 == 0 for count in counts):
+        raise InputError(f"{keyword('menus')} takes whole numbers, got {menus!r}")
+    return list(map(int, counts))
+
+
+def _read_design(
+    design: Design | Data | None,
+    files: dict[str, Any],
+    sizes: dict[str, int],
+    consequences: int | None,
+    out: str | Path | None,
+) -> Design | Condition:
+    """The first condition of the data, or a design on paper with these sizes."""
+    on_paper = design is None or isinstance(design, Design)
+    sources = [] if on_paper else as_sources(cast(Data, design))
+    if out is not None:
+        check_spares(Path(out), [*sources, *files.values()])
+    conditions = read_conditions(sources, **files, consequences=consequences)
+    if on_paper:
+        sizes = sizes | _given(lotteries=sizes.get("items"), consequences=consequences)
+        return replace(design if isinstance(design, Design) else Design(), **sizes)
+    if sizes:
+        raise InputError(f"the data settle {keyword(next(iter(sizes)))}: leave out one of the two")
+    if not conditions:
+        raise InputError("the list of data is empty")
+    return conditions[0]
 
 
 def _names(given: str | Sequence[str] | None, default: str) -> tuple[str, ...]:
@@ -212,7 +323,11 @@ def _design(
         return condition
     if len(menus) > 1:
         raise InputError("several numbers of menus are for power: give a slope or a κ to detect")
-    return resized(condition, menus[0], rng)
+    return resized(condition, menus[0], rng, _planned_repeats(design))
+
+
+def _planned_repeats(design: Design | Condition) -> int | None:
+    return design.presentations if isinstance(design, Design) else None
 
 
 def _run(

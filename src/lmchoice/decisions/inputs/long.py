@@ -82,8 +82,8 @@ def _label(values: dict[str, Any], keys: pd.DataFrame) -> tuple[str, dict[str, s
     factors = {name: value for name, value in values.items() if name != "temperature"}
     if "condition" in keys and keys["condition"].nunique() == len(keys.drop_duplicates()):
         return factors.pop("condition"), factors
-    heat = [f"T={values['temperature']:g}"] if "temperature" in values else []
-    return ", ".join([*factors.values(), *heat]), factors
+    temperature = [f"T={values['temperature']:g}"] if "temperature" in values else []
+    return ", ".join([*factors.values(), *temperature]), factors
 
 
 def _contexts(

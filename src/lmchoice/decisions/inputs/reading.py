@@ -52,7 +52,7 @@ def read_conditions(
             raise InputError(
                 f"{each.name} has {each.consequences} consequences, not {consequences}"
             )
-    return conditions if temperatures is None else _heated(conditions, temperatures)
+    return conditions if temperatures is None else _with_temperatures(conditions, temperatures)
 
 
 def as_sources(data: Data) -> list[Source | Condition]:
@@ -79,7 +79,9 @@ def _names(sources: Sequence[Source | Condition]) -> list[str]:
     return stems if len(set(stems)) == len(stems) else [str(p.with_suffix("")) for p in paths]
 
 
-def _heated(conditions: list[Condition], temperatures: Sequence[float]) -> list[Condition]:
+def _with_temperatures(
+    conditions: list[Condition], temperatures: Sequence[float]
+) -> list[Condition]:
     if not isinstance(temperatures, Sized):
         raise InputError(
             f"temperatures is a list, with one for each condition; got {temperatures!r}"

@@ -162,12 +162,15 @@ def _across(results: Entry, parameter: str, canvas: Canvas) -> None:
                 forms(fits[each["choice_model"], name])[column] for name in each["conditions"]
             ]
             found = [form["parameters"][parameter] for _, form in chosen]
-            heat = np.array(each["temperatures"])
-            heat = heat + (index - (len(lines) - 1) / 2) * 0.06 * np.ptp(heat) / len(lines)
+            temperatures = np.array(each["temperatures"])
+            shift = (index - (len(lines) - 1) / 2) * 0.06 * np.ptp(temperatures) / len(lines)
+            temperatures = temperatures + shift
             colour = colours[_short(series_name(each))]
-            axes.vlines(heat, [f["q05"] for f in found], [f["q95"] for f in found], colour, lw=1)
-            axes.plot(heat, [f["median"] for f in found], color=colour, lw=1)
-            for x, f in zip(heat, found, strict=True):
+            axes.vlines(
+                temperatures, [f["q05"] for f in found], [f["q95"] for f in found], colour, lw=1
+            )
+            axes.plot(temperatures, [f["median"] for f in found], color=colour, lw=1)
+            for x, f in zip(temperatures, found, strict=True):
                 axes.plot(x, f["median"], "x" if f["flags"] else "o", color=colour, ms=5)
             axes.set(title=chosen[0][0], xlabel="temperature")
     panels[0].set_ylabel(SYMBOLS[parameter])

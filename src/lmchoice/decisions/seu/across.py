@@ -15,9 +15,13 @@ from lmchoice.decisions.seu.wording import LOWER_BOUND
 def slopes(fits: Sequence[Fit]) -> list[dict[str, Any]]:
     """A trend for each series over temperature, and each sensitivity."""
     return [
-        {**_heading(members, name), "temperatures": heat, **_both(members, _slope, name, heat)}
+        {
+            **_heading(members, name),
+            "temperatures": temperatures,
+            **_both(members, _slope, name, temperatures),
+        }
         for members in _series(fits)
-        if (heat := trends.temperatures_of([fit.condition for fit in members]))
+        if (temperatures := trends.temperatures_of([fit.condition for fit in members]))
         for name in _shared(members)
     ]
 

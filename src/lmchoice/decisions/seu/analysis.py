@@ -11,12 +11,12 @@ import numpy as np
 from lmchoice.decisions.data import MAX_CONDITIONS, Condition
 from lmchoice.decisions.seu import across, keys, trends
 from lmchoice.decisions.seu.cache import Cache, Progress
-from lmchoice.decisions.seu.calibration import maximiser_rates
 from lmchoice.decisions.seu.comparison import compare
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.fits import fit_condition, robust_form
 from lmchoice.decisions.seu.hierarchy import designs, fit_hierarchy
 from lmchoice.decisions.seu.presets import ChoiceModel
+from lmchoice.decisions.seu.prior_predictive import maximiser_rates
 from lmchoice.decisions.seu.sensitivity import vary
 from lmchoice.decisions.seu.settings import Plan
 from lmchoice.errors import InputError
@@ -31,14 +31,17 @@ def analyse(
     plan: Plan,
     folder: RunFolder | None = None,
     progress: Progress | None = None,
+    draws: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Results that `json.dumps` accepts; docs/fit.md lists their keys.
 
-    With a folder, each piece is stored as it finishes, and none is computed twice.
+    With a folder, each piece is stored as it finishes, and none is computed twice. Without one,
+    `draws` receives those of each entry of "fits", under the keys that `fits.draws_keys` gives.
     """
     check_plan(conditions, plan)
     cache, models = Cache(folder, progress), plan.models
-    grid = [[fit_condition(m, each, plan.sampler, cache) for m in models] for each in conditions]
+    holding = Cache(folder, progress, draws=draws)
+    grid = [[fit_condition(m, each, plan.sampler, holding) for m in models] for each in conditions]
     by_model = list(zip(*grid, strict=True))
     return {
         "conditions": [overview(each) for each in conditions],

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,20 +15,25 @@ from lmchoice.files import replacing
 from lmchoice.store.folder import RunFolder
 from lmchoice.store.records import key_of
 
+if TYPE_CHECKING:
+    import xarray
+
 Progress = Callable[[str], None]
 
 _WORKER_BYTES = 1e9  # PyMC, the compiled model and one fit
 
 
 class Cache:
-    """Without a folder, everything is computed and nothing is kept."""
+    """Without a folder everything is computed, and nothing is kept but any `draws`, by fit key."""
 
     def __init__(
         self,
         folder: RunFolder | None = None,
         progress: Progress | None = None,
         cluster: Cluster | None = None,
+        draws: dict[str, "xarray.DataTree"] | None = None,
     ) -> None:
+        self._draws = draws
         self._cluster = cluster
         self._folder = folder
         self._progress = progress
@@ -78,13 +83,17 @@ class Cache:
     def posterior(self, problem: Problem, sampler: Sampler) -> Posterior:
         """A fit whose draws are kept, as `draws_file` names them."""
         if not self._folder:
-            return sample(problem, sampler)
+            posterior = sample(problem, sampler)
+            if self._draws is not None:
+                self._draws[fit_key(problem, sampler)] = _as_tree(posterior)
+            return posterior
         self._folder.subfolder("draws")
         path = self._folder.path / draws_file(problem, sampler)
         if stored := _load(path, problem, sampler):
             return stored
         posterior = sample(problem, sampler)
-        _save(posterior, path)
+        with replacing(path) as scratch:
+            _as_tree(posterior).to_netcdf(scratch, engine="h5netcdf")
         return posterior
 
 
@@ -92,20 +101,23 @@ def draws_file(problem: Problem, sampler: Sampler) -> str:
     return f"draws/{fit_key(problem, sampler)}.nc"
 
 
-def _save(posterior: Posterior, path: Path) -> None:
-    """ArviZ's layout, written through xarray, which both of its major versions read."""
+def _as_tree(posterior: Posterior) -> "xarray.DataTree":
+    """ArviZ's layout, built with xarray, which both of its major versions read."""
     import xarray as xr
 
-    problem, traits = posterior.problem, posterior.traits
+    problem, params = posterior.problem, posterior.constrained_params
     chains, draws, _ = posterior.z.shape
     by_slot = (chains, draws, len(problem.conditions), 2, -1)
-    named = {name: (["condition"], traits[name]) for name in posterior.parameters}
-    named["delta"] = ["step"], traits["delta"]
+    named = {name: (["condition"], params[name]) for name in posterior.parameters}
+    named["delta"] = ["step"], params["delta"]
     named["z"] = ["unknown"], posterior.z.astype(np.float32)
     coordinates: dict[str, Any] = {"chain": range(chains), "draw": range(draws)}
     if problem.model.robust:
-        named["b"] = ["condition", "context", "position"], traits["position"].reshape(by_slot)
-        named["lambda"] = ["condition", "context", "order"], traits["echo"].reshape(by_slot)
+        named["b"] = ["condition", "context", "position"], params["position"].reshape(by_slot)
+        named["lambda"] = (
+            ["condition", "context", "order"],
+            params["repeat_weight"].reshape(by_slot),
+        )
         coordinates |= {"context": ["uncertain", "risky"], "order": ["same", "other"]}
     unknowns = xr.Dataset(
         {name: (["chain", "draw", *axes], values) for name, (axes, values) in named.items()},
@@ -118,9 +130,7 @@ def _save(posterior: Posterior, path: Path) -> None:
     )
     if not problem.pooling:
         unknowns = unknowns.squeeze("condition")
-    tree = xr.DataTree.from_dict({"posterior": unknowns, "sample_stats": statistics})
-    with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")
+    return xr.DataTree.from_dict({"posterior": unknowns, "sample_stats": statistics})
 
 
 def _load(path: Path, problem: Problem, sampler: Sampler) -> Posterior | None:

@@ -101,7 +101,7 @@ class Problem:
             "spread": 2 if self.pooling else 0,
             "departure": 2 * count if self.pooling else 0,
             "position": 2 * count * self._width,
-            "echo": 2 * count * 2,
+            "repeat_weight": 2 * count * 2,
         }
         displays = [
             [each.slot, each.positional, sum(member >= 0 for member in shown), *shown]

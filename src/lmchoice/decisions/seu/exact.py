@@ -37,20 +37,20 @@ def _typical(choices: Choices, context: Context, rng: np.random.Generator) -> Ch
     The totals are of surprise, of the first positions and of the chosen lotteries. For a chooser
     who follows the model, they hold all that the choices say of the overall sensitivity.
     """
-    chances = choices.responses
-    rows, width = np.arange(len(chances)), chances.shape[1]
-    columns = [np.log(np.where(chances > 0, chances, 1))[..., None]]
+    probs = choices.responses
+    rows, width = np.arange(len(probs)), probs.shape[1]
+    columns = [np.log(np.where(probs > 0, probs, 1))[..., None]]
     if choices.ordered:
-        columns.append(np.broadcast_to(np.eye(width)[:, 1:4], (*chances.shape, min(width - 1, 3))))
+        columns.append(np.broadcast_to(np.eye(width)[:, 1:4], (*probs.shape, min(width - 1, 3))))
     if context == "risky":
         columns.append(choices.pool[choices.shown][..., 1:])
     marks = np.concatenate(columns, axis=-1)  # (presentations, width, totals)
-    marks = marks - np.einsum("pw,pwt->pt", chances, marks)[:, None]
-    precision = np.linalg.pinv(np.einsum("pw,pws,pwt->st", chances, marks, marks), 1e-9)
+    marks = marks - np.einsum("pw,pwt->pt", probs, marks)[:, None]
+    precision = np.linalg.pinv(np.einsum("pw,pws,pwt->st", probs, marks, marks), 1e-9)
 
     def distance(position: np.ndarray) -> float:
         total = marks[rows, position].sum(axis=0)
         return float(total @ precision @ total)
 
-    best = min((choose(chances, rng) for _ in range(_CANDIDATES)), key=distance)
+    best = min((choose(probs, rng) for _ in range(_CANDIDATES)), key=distance)
     return replace(choices, responses=np.eye(width)[best])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import Condition, Floats
-from lmchoice.decisions.seu import predictive, readings, trends
+from lmchoice.decisions.seu import identifiability, predictive, trends
 from lmchoice.decisions.seu.cache import Cache, draws_file
 from lmchoice.decisions.seu.encoding import Displays, Problem
 from lmchoice.decisions.seu.posterior import Posterior, fit_key
@@ -50,7 +50,7 @@ class Fit:
         }
 
     def reading(self, parameter: str) -> str:
-        return readings.read_parameter(parameter, self.model, self.kinds)
+        return identifiability.read_parameter(parameter, self.model, self.kinds)
 
     @property
     def readings(self) -> dict[str, str]:
@@ -60,9 +60,11 @@ class Fit:
 def fit_condition(model: ChoiceModel, condition: Condition, sampler: Sampler, cache: Cache) -> Fit:
     published = described(model, condition, sampler, cache)
     robust = described(robust_form(model, condition), condition, sampler, cache)
-    contexts = {c: readings.Reading(*each) for c, each in published["readings"].items()}
+    contexts = {c: identifiability.Reading(*each) for c, each in published["readings"].items()}
     kinds = {context: each.kind for context, each in contexts.items()}
-    by_parameter = {p: readings.read_parameter(p, model, kinds) for p in published["parameters"]}
+    by_parameter = {
+        p: identifiability.read_parameter(p, model, kinds) for p in published["parameters"]
+    }
     forms = as_form(published, by_parameter), as_form(robust, by_parameter)
     forms[0].entry["ppc"] = published["ppc"]
 
@@ -77,6 +79,12 @@ def fit_condition(model: ChoiceModel, condition: Condition, sampler: Sampler, ca
         if each["reading"] == ESTIMATE and name in model.priors:
             notes += _prior_notes(name, each, model.priors[name])
     return Fit(condition, model, *forms, kinds, notes)
+
+
+def draws_keys(model: ChoiceModel, condition: Condition, sampler: Sampler) -> list[str]:
+    """The keys of the published form's fit, and of the robust form's."""
+    forms = model, robust_form(model, condition)
+    return [fit_key(Problem(form, [form.used(condition)]), sampler) for form in forms]
 
 
 def robust_form(model: ChoiceModel, condition: Condition) -> ChoiceModel:
@@ -128,8 +136,8 @@ def flags(reading: str, diagnostics: dict[str, Any]) -> list[str]:
 
 
 def _describe(posterior: Posterior) -> dict[str, Any]:
-    problem, traits = posterior.replicas[0][0], posterior.traits
-    draws = {name: traits[name].ravel() for name in posterior.parameters}
+    problem, constrained_params = posterior.replicas[0][0], posterior.constrained_params
+    draws = {name: constrained_params[name].ravel() for name in posterior.parameters}
     record = {
         "parameters": {
             name: {
@@ -142,37 +150,46 @@ def _describe(posterior: Posterior) -> dict[str, Any]:
         "draws": {name: posterior.thinned(name).tolist() for name in draws},
         "densities": {name: trends.density(values) for name, values in draws.items()},
         "diagnostics": posterior.diagnostics,
-        "delta": [trends.interval(step) for step in np.moveaxis(traits["delta"], -1, 0)],
-        "position": {d.context: _position(traits, d) for d in problem.displays if d.positional},
+        "delta": [
+            trends.interval(step) for step in np.moveaxis(constrained_params["delta"], -1, 0)
+        ],
+        "position": {
+            d.context: _position(constrained_params, d) for d in problem.displays if d.positional
+        },
         "repeats": {
             each.context: found
             for each in problem.displays
-            if problem.model.robust and (found := _repeats(traits, each))
+            if problem.model.robust and (found := _repeats(constrained_params, each))
         },
         "values": predictive.values(posterior),
     }
     if not problem.model.robust:
         record["ppc"], flawless = predictive.predictive_checks(posterior)
         record["readings"] = {
-            context: readings.read_context(choices, context, flawless[context])
+            context: identifiability.read_context(choices, context, flawless[context])
             for context, choices in problem.conditions[0].contexts.items()
         }
     return record
 
 
-def _position(traits: dict[str, Floats], displays: Displays) -> list[dict[str, float]]:
+def _position(constrained_params: dict[str, Floats], displays: Displays) -> list[dict[str, float]]:
     """b for the second position onwards."""
     width = (displays.shown >= 0).sum(axis=1).max()
-    return [trends.interval(traits["position"][..., displays.slot, w]) for w in range(1, width)]
+    return [
+        trends.interval(constrained_params["position"][..., displays.slot, w])
+        for w in range(1, width)
+    ]
 
 
-def _repeats(traits: dict[str, Floats], displays: Displays) -> dict[str, dict[str, float]]:
+def _repeats(
+    constrained_params: dict[str, Floats], displays: Displays
+) -> dict[str, dict[str, float]]:
     """The chance that a second showing copies the first, for the kinds of repeat that occur."""
     occurs = {
         "same_order" if displays.positional else "any_order": displays.counts.sum(axis=1).max() > 1,
         "other_order": np.bincount(displays.menu).max() > 1,
     }
-    pull = traits["echo"][..., displays.slot, :]
+    pull = constrained_params["repeat_weight"][..., displays.slot, :]
     return {
         kind: trends.interval(pull[..., index] / (1 + pull[..., index]))
         for index, (kind, present) in enumerate(occurs.items())

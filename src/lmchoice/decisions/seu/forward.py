@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     """What `model.evaluate` gives, with a leading axis of draws."""
 
     chooser: Chooser
-    chances: Floats
+    probs: Floats
     logs: Floats
     factors: Floats
 
@@ -38,19 +38,26 @@ def batches(data: Data, z: Floats) -> Iterator[Batch]:
         yield Batch(Chooser(*map(np.array, zip(*choosers, strict=True))), *map(np.array, rest))
 
 
-def traits(problem: Problem, z: Floats) -> dict[str, Floats]:
+def constrained_params(problem: Problem, z: Floats) -> dict[str, Floats]:
     """The named unknowns at draws (..., size), with those leading axes.
 
-    alpha, omega and kappa are (..., J); delta is (..., K - 1); position is (..., 2J, W); echo is
-    (..., 2J, 2); gaps are (..., J, some), between the expected utilities of the first items.
+    alpha, omega and kappa are (..., J); delta is (..., K - 1); position is (..., 2J, W);
+    repeat_weight is (..., 2J, 2); gaps are (..., J, some), between the expected utilities of the
+    first items.
     """
     data = problem.data
     bare = data._replace(displays=data.displays[:0], factors=data.factors[:0])
     kept = [
-        (c.sensitivity, c.utility, c.position, c.echo, np.diff(c.values[:, 0::2, :_WATCHED]))
+        (
+            c.sensitivity,
+            c.utility,
+            c.position,
+            c.repeat_weight,
+            np.diff(c.values[:, 0::2, :_WATCHED]),
+        )
         for c, *_ in batches(bare, z)
     ]
-    sensitivity, utility, position, echo, gaps = (
+    sensitivity, utility, position, repeat_weight, gaps = (
         np.concatenate(parts).reshape(*z.shape[:-1], *parts[0].shape[1:])
         for parts in zip(*kept, strict=True)
     )
@@ -61,7 +68,7 @@ def traits(problem: Problem, z: Floats) -> dict[str, Floats]:
         "kappa": omega / alpha,
         "delta": np.diff(utility),
         "position": position,
-        "echo": echo,
+        "repeat_weight": repeat_weight,
         "gaps": gaps,
     }
 
@@ -74,10 +81,10 @@ def menu_log_likelihood(problem: Problem, z: Floats) -> Floats:
     return np.concatenate(sums).T
 
 
-def choose(chances: Floats, rng: np.random.Generator) -> Integers:
+def choose(probs: Floats, rng: np.random.Generator) -> Integers:
     """One position for each row of probabilities."""
-    cumulative = chances.cumsum(axis=-1)
-    threshold = rng.random((*chances.shape[:-1], 1)) * cumulative[..., -1:]
+    cumulative = probs.cumsum(axis=-1)
+    threshold = rng.random((*probs.shape[:-1], 1)) * cumulative[..., -1:]
     return np.asarray((cumulative <= threshold).sum(axis=-1))
 
 
@@ -115,11 +122,11 @@ class Simulator:
 
         `copy` is the chance that a repeat copies the choice at the menu's first showing.
         """
-        chances = evaluate(z, self.problem.data)[1]
+        probs = evaluate(z, self.problem.data)[1]
         contexts = {}
         for each in self.problem.displays:
             choices = self._design.contexts[each.context]
-            responses = chances[each.span][each.display, : choices.shown.shape[1]]
+            responses = probs[each.span][each.display, : choices.shown.shape[1]]
             if not exact:
                 responses = _chosen(choices, choose(responses, rng), copy, rng)
             contexts[each.context] = replace(choices, responses=responses)

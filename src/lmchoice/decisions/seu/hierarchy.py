@@ -118,7 +118,9 @@ def _describe(problem: Problem, sampler: Sampler, cache: Cache) -> dict[str, Any
         found[name] = {
             "effects": [_effect(draws, prior_sd) for draws in (gamma @ loading).T],
             "sigma": trends.interval(np.linalg.norm(sigma * loading, axis=1)),
-            "conditions": [trends.interval(d) for d in np.moveaxis(posterior.traits[name], -1, 0)],
+            "conditions": [
+                trends.interval(d) for d in np.moveaxis(posterior.constrained_params[name], -1, 0)
+            ],
         }
     return {"parameters": found, "diagnostics": posterior.diagnostics}
 

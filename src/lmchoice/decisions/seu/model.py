@@ -25,7 +25,7 @@ from lmchoice.decisions.data import Floats, Integers
 # b ~ N(0, τ), with τ = 2 · logistic(N(0, 2.5)). A fixed τ = 2 would inflate the sensitivities of a
 # chooser with no position bias: by a tenth, where 100 menus are all the evidence.
 POSITION_SCALE, POSITION_GATE = 2.0, 2.5
-ECHO_SCALE = 3.0  # log λ ~ N(0, 3): most of the mass is near independence or near copying
+REPEAT_SCALE = 3.0  # log λ ~ N(0, 3): most of the mass is near independence or near copying
 
 # Columns of `Data.displays`. The pool's rows follow, in the order shown.
 SLOT, POSITIONAL, SIZE, MEMBERS = range(4)
@@ -65,7 +65,7 @@ class Blocks(NamedTuple):
     spread: Floats  # (2,) σ, with a free sign; empty for one condition
     departure: Floats  # (2J,) each condition's own z; empty for one condition
     position: Floats  # (2J · W,) for each slot τ, then b from the second position on
-    echo: Floats  # (2J · 2,)
+    repeat_weight: Floats  # (2J · 2,)
 
 
 class Chooser(NamedTuple):
@@ -76,7 +76,9 @@ class Chooser(NamedTuple):
     values: Floats  # (2J, max(R, S)) expected utilities η
     sensitivity: Floats  # (2J,) α, ω
     position: Floats  # (2J, W) added to the logits; 0 at the first position
-    echo: Floats  # (2J, 2) λ, the pull of an earlier choice in the same order, and in another
+    repeat_weight: (
+        Floats  # (2J, 2) λ, the pull of an earlier choice in the same order, and in another
+    )
 
 
 @_compiled
@@ -87,18 +89,20 @@ def evaluate(z: Floats, data: Data) -> tuple[Chooser, Floats, Floats, Floats]:
     utility = _utility(parts.utility)
     contrasts = _turned(data.contrasts, utility)
     scores, beliefs = _beliefs(parts.weights, contrasts, data.features)
-    position, echo = _habits(parts, len(data.prior))
+    position, repeat_weight = _habits(parts, len(data.prior))
     values = _values(utility, beliefs, data.lotteries)
     sensitivity = _sensitivity(parts, data)
-    chooser = Chooser(utility, contrasts, scores, beliefs, values, sensitivity, position, echo)
-    chances, logs = _chances(chooser, data.displays)
-    return chooser, chances, logs, _factors(chances, logs, echo, data)
+    chooser = Chooser(
+        utility, contrasts, scores, beliefs, values, sensitivity, position, repeat_weight
+    )
+    probs, logs = _chances(chooser, data.displays)
+    return chooser, probs, logs, _factors(probs, logs, repeat_weight, data)
 
 
 @_compiled
 def log_density(z: Floats, data: Data) -> tuple[float, Floats]:
     """The log-posterior of z, up to a constant, and its gradient."""
-    chooser, chances, _, factors = evaluate(z, data)
+    chooser, probs, _, factors = evaluate(z, data)
     total, gradient = 0.0, np.empty(len(z))
     for i in range(len(z)):
         total -= z[i] ** 2 / 2
@@ -108,8 +112,8 @@ def log_density(z: Floats, data: Data) -> tuple[float, Floats]:
         total += factor
 
     parts, d = _split(z, data.blocks), _split(gradient, data.blocks)
-    d_logs = _factors_back(chances, chooser.echo, data, d.echo)
-    d_scaled, d_position = _chances_back(d_logs, chances, chooser, data.displays)
+    d_logs = _factors_back(probs, chooser.repeat_weight, data, d.repeat_weight)
+    d_scaled, d_position = _chances_back(d_logs, probs, chooser, data.displays)
     _position_back(d_position, parts.position, d.position)
     d_utility = _values_back(d_scaled, chooser, data, d.weights)
     _sensitivity_back(d_scaled, chooser, parts, data, d)
@@ -299,14 +303,14 @@ def _sensitivity_back(d_scaled: Floats, chooser: Chooser, z: Blocks, data: Data,
 def _habits(z: Blocks, slots: int) -> tuple[Floats, Floats]:
     """The position term b, and the urn's λ, whose derivative is in `_factors_back`."""
     own = z.position.reshape(slots, -1)
-    position, echo = np.zeros(own.shape), np.zeros((slots, 2))
+    position, repeat_weight = np.zeros(own.shape), np.zeros((slots, 2))
     for slot in range(slots):
         scale = position_scale(own[slot, 0])
         for w in range(1, own.shape[1]):
             position[slot, w] = scale * own[slot, w]
         for kind in range(2):
-            echo[slot, kind] = math.exp(ECHO_SCALE * z.echo[2 * slot + kind])
-    return position, echo
+            repeat_weight[slot, kind] = math.exp(REPEAT_SCALE * z.repeat_weight[2 * slot + kind])
+    return position, repeat_weight
 
 
 @_compiled
@@ -329,7 +333,7 @@ def _position_back(d_position: Floats, z: Floats, d_z: Floats) -> None:
 def _chances(chooser: Chooser, displays: Integers) -> tuple[Floats, Floats]:
     """softmax(sensitivity × η + b). Both results are 0 at positions that a menu lacks."""
     shape = len(displays), displays.shape[1] - MEMBERS
-    chances, logs = np.zeros(shape), np.zeros(shape)
+    probs, logs = np.zeros(shape), np.zeros(shape)
     for g in range(len(displays)):
         slot, size = displays[g, SLOT], displays[g, SIZE]
         peak, total = -np.inf, 0.0
@@ -339,18 +343,18 @@ def _chances(chooser: Chooser, displays: Integers) -> tuple[Floats, Floats]:
             peak = max(peak, logs[g, w])
         for w in range(size):
             logs[g, w] -= peak  # α can pass 1,400, where exp alone overflows
-            chances[g, w] = math.exp(logs[g, w])
-            total += chances[g, w]
+            probs[g, w] = math.exp(logs[g, w])
+            total += probs[g, w]
         log_total = math.log(total)
         for w in range(size):
             logs[g, w] -= log_total
-            chances[g, w] /= total
-    return chances, logs
+            probs[g, w] /= total
+    return probs, logs
 
 
 @_compiled
 def _chances_back(
-    d_logs: Floats, chances: Floats, chooser: Chooser, displays: Integers
+    d_logs: Floats, probs: Floats, chooser: Chooser, displays: Integers
 ) -> tuple[Floats, Floats]:
     d_scaled, d_position = np.zeros(chooser.values.shape), np.zeros(chooser.position.shape)
     for g in range(len(displays)):
@@ -358,14 +362,14 @@ def _chances_back(
         for w in range(size):
             total += d_logs[g, w]
         for w in range(size):
-            d_logit = d_logs[g, w] - total * chances[g, w]
+            d_logit = d_logs[g, w] - total * probs[g, w]
             d_scaled[slot, displays[g, MEMBERS + w]] += d_logit
             d_position[slot, w] += displays[g, POSITIONAL] * d_logit
     return d_scaled, d_position
 
 
 @_compiled
-def _factors(chances: Floats, logs: Floats, echo: Floats, data: Data) -> Floats:
+def _factors(probs: Floats, logs: Floats, repeat_weight: Floats, data: Data) -> Floats:
     """The repeats of a menu follow a Pólya urn.
 
     With p from `_chances`, an alternative that was chosen s times before in the same order, and
@@ -382,27 +386,35 @@ def _factors(chances: Floats, logs: Floats, echo: Floats, data: Data) -> Floats:
         g, w = int(factors[f, DISPLAY]), int(factors[f, POSITION])
         if factors[f, SAME] or factors[f, OTHER]:
             slot = data.displays[g, SLOT]
-            pull = echo[slot, 0] * factors[f, SAME] + echo[slot, 1] * factors[f, OTHER]
-            result[f] = factors[f, WEIGHT] * math.log((chances[g, w] if w >= 0 else 1) + pull)
+            pull = (
+                repeat_weight[slot, 0] * factors[f, SAME]
+                + repeat_weight[slot, 1] * factors[f, OTHER]
+            )
+            result[f] = factors[f, WEIGHT] * math.log((probs[g, w] if w >= 0 else 1) + pull)
         else:
             result[f] = factors[f, WEIGHT] * logs[g, w]
     return result
 
 
 @_compiled
-def _factors_back(chances: Floats, echo: Floats, data: Data, d_echo: Floats) -> Floats:
+def _factors_back(
+    probs: Floats, repeat_weight: Floats, data: Data, d_repeat_weight: Floats
+) -> Floats:
     factors = data.factors
-    d_logs = np.zeros(chances.shape)
+    d_logs = np.zeros(probs.shape)
     for f in range(len(factors)):
         g, w = int(factors[f, DISPLAY]), int(factors[f, POSITION])
         if factors[f, SAME] or factors[f, OTHER]:
             slot = data.displays[g, SLOT]
-            same, other = echo[slot, 0] * factors[f, SAME], echo[slot, 1] * factors[f, OTHER]
-            share = factors[f, WEIGHT] / ((chances[g, w] if w >= 0 else 1) + same + other)
-            d_echo[2 * slot] += ECHO_SCALE * share * same
-            d_echo[2 * slot + 1] += ECHO_SCALE * share * other
+            same, other = (
+                repeat_weight[slot, 0] * factors[f, SAME],
+                repeat_weight[slot, 1] * factors[f, OTHER],
+            )
+            share = factors[f, WEIGHT] / ((probs[g, w] if w >= 0 else 1) + same + other)
+            d_repeat_weight[2 * slot] += REPEAT_SCALE * share * same
+            d_repeat_weight[2 * slot + 1] += REPEAT_SCALE * share * other
             if w >= 0:
-                d_logs[g, w] += share * chances[g, w]
+                d_logs[g, w] += share * probs[g, w]
         else:
             d_logs[g, w] += factors[f, WEIGHT]
     return d_logs

@@ -1,6 +1,7 @@
 """Designs that exist only on paper, to simulate before any choice is collected."""
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 
 import numpy as np
 
@@ -38,7 +39,9 @@ class Design:
             "consequences": (2, MAX_CONSEQUENCES),
         }
         for name, (least, most) in limits.items():
-            if not least <= (value := getattr(self, name)) <= most:
+            if not (
+                least <= (value := getattr(self, name)) <= most and isinstance(value, Integral)
+            ):
                 raise InputError(f"{name} must be from {least} to {most:,}, got {value}")
 
     def condition(self, rng: np.random.Generator) -> Condition:
@@ -53,14 +56,21 @@ class Design:
         return Condition("planned", uncertain, risky)
 
 
-def resized(design: Condition, menus: int, rng: np.random.Generator) -> Condition:
-    """New random menus from a condition's pools, with its sizes and its number of repeats."""
+def usual_repeats(choices: Choices) -> int:
+    """How often a menu is shown. In a small pool, menus that coincide by chance raise this."""
+    return max(1, int(np.median(np.bincount(choices.menu))))
+
+
+def resized(
+    design: Condition, menus: int, rng: np.random.Generator, repeats: int | None = None
+) -> Condition:
+    """New random menus from a condition's pools, with its sizes and, by default, its repeats."""
     contexts = {}
     for context, choices in design.contexts.items():
         sizes = rng.choice((choices.shown >= 0).sum(axis=1), menus).tolist()
-        repeats = max(1, int(np.median(np.bincount(choices.menu))))
         contexts[context] = replace(
-            _menus(choices.pool, sizes, repeats, rng), ordered=choices.ordered
+            _menus(choices.pool, sizes, repeats or usual_repeats(choices), rng),
+            ordered=choices.ordered,
         )
     return design.with_choices(contexts)
 

@@ -35,8 +35,8 @@ class Posterior:
         return list(zip(problems, np.split(self.z, len(problems)), strict=True))
 
     @cached_property
-    def traits(self) -> dict[str, Floats]:
-        return forward.traits(self.replicas[0][0], self.z)
+    def constrained_params(self) -> dict[str, Floats]:
+        return forward.constrained_params(self.replicas[0][0], self.z)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -44,7 +44,7 @@ class Posterior:
 
     def thinned(self, name: str) -> Floats:
         """As many draws as were asked for, whatever retries drew, to pair with another fit's."""
-        draws = self.traits[name].ravel()
+        draws = self.constrained_params[name].ravel()
         wanted = self.sampler.chains * self.sampler.draws
         return draws[np.linspace(0, len(draws) - 1, wanted).round().astype(np.int64)]
 
@@ -60,7 +60,10 @@ class Posterior:
     def mixing_of(self) -> dict[str, list[dict[str, float]]]:
         """For each sensitivity, in each condition."""
         return {
-            name: [self.mixing(each) for each in np.moveaxis(np.log(self.traits[name]), -1, 0)]
+            name: [
+                self.mixing(each)
+                for each in np.moveaxis(np.log(self.constrained_params[name]), -1, 0)
+            ]
             for name in self.parameters
         }
 
@@ -71,7 +74,10 @@ class Posterior:
         statistics = self.statistics
         mixing = [each for name in self.parameters for each in self.mixing_of[name]]
         # β itself has mirror images that no choice can tell apart, so what it implies is checked.
-        implied = [self.traits[name].reshape(*self.z.shape[:2], -1) for name in ("delta", "gaps")]
+        implied = [
+            self.constrained_params[name].reshape(*self.z.shape[:2], -1)
+            for name in ("delta", "gaps")
+        ]
         if self.problem.pooling:
             implied.append(self.replicas[0][0].block(self.z, "effects"))
         others = [

@@ -12,7 +12,7 @@ from lmchoice.decisions.seu import keys, trends
 from lmchoice.decisions.seu.cache import Cache
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.forward import Simulator
-from lmchoice.decisions.seu.planning import resized
+from lmchoice.decisions.seu.planning import resized, usual_repeats
 from lmchoice.decisions.seu.posterior import sample
 from lmchoice.decisions.seu.presets import ChoiceModel
 from lmchoice.decisions.seu.recovery import Scenario, brief_sampler, proportion
@@ -70,8 +70,12 @@ def power(
     runs: int,
     seed: int,
     cache: Cache,
+    repeats: int | None = None,
 ) -> dict[str, Any]:
-    """An effect is detected if its robust 90% interval lies wholly on the true side of none."""
+    """An effect is detected if its robust 90% interval lies wholly on the true side of none.
+
+    `repeats` is how often each menu is shown, if that is not to be read from the design.
+    """
     inputs = [
         keys.model_fields(model),
         model.used(design).fingerprint,
@@ -79,9 +83,11 @@ def power(
         keys.scenario_fields(scenario),
         seed,
     ]
+    if repeats and {repeats} != set(map(usual_repeats, design.contexts.values())):
+        inputs.append({"repeats": repeats})
     rows = []
     for menus in sorted(set(sizes)):
-        one = partial(_simulate, model, design, effect, scenario)
+        one = partial(_simulate, model, design, repeats, effect, scenario)
         jobs = [partial(one, [seed, menus, index]) for index in range(runs)]
         results = cache.simulations("power", [*inputs, menus], f"{model.name}, {menus} menus", jobs)
         rows += [
@@ -106,11 +112,16 @@ def power(
 
 
 def _simulate(
-    model: ChoiceModel, design: Condition, effect: Effect, scenario: Scenario, seed: list[int]
+    model: ChoiceModel,
+    design: Condition,
+    repeats: int | None,
+    effect: Effect,
+    scenario: Scenario,
+    seed: list[int],
 ) -> dict[str, Any]:
     """One study: new menus, and one chooser whose α alone changes with temperature."""
     rng = np.random.default_rng(seed)
-    simulator = Simulator(model, resized(design, seed[1], rng))
+    simulator = Simulator(model, resized(design, seed[1], rng, repeats))
     sampler = brief_sampler(seed[0], scenario.exact)
     fits = []
     for alpha in effect.alphas:

@@ -70,11 +70,9 @@ def values(posterior: Posterior) -> dict[str, dict[str, Any]]:
 
 def _statistics(batch: Batch, each: Displays, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """(3, draws) for the observed choices, and for choices replicated under each draw."""
-    chances, logs = batch.chances[:, each.span], batch.logs[:, each.span]
-    modal = (chances >= chances.max(axis=-1, keepdims=True) - TIE) & (each.shown >= 0)
+    probs, logs = batch.probs[:, each.span], batch.logs[:, each.span]
+    modal = (probs >= probs.max(axis=-1, keepdims=True) - TIE) & (each.shown >= 0)
     # NumPy gives the last column whatever rounding leaves, so the first position goes there.
-    counts = rng.multinomial(each.counts.sum(axis=1).astype(np.int64), chances[..., ::-1])[
-        ..., ::-1
-    ]
-    marks = np.stack([logs, modal, chances])
+    counts = rng.multinomial(each.counts.sum(axis=1).astype(np.int64), probs[..., ::-1])[..., ::-1]
+    marks = np.stack([logs, modal, probs])
     return np.einsum("sdgw,gw->sd", marks, each.counts), np.einsum("sdgw,dgw->sd", marks, counts)

@@ -81,15 +81,17 @@ def _simulate(
     rng = np.random.default_rng([seed, index])
     z = simulator.chooser(rng, first_position=scenario.first_position, **scenario.planted)
     data = simulator.respond(z, rng, copy=scenario.copy, exact=scenario.exact)
-    truth = forward.traits(simulator.problem, z)
+    truth = forward.constrained_params(simulator.problem, z)
     result = {}
     for label, form in ("published", model), ("robust", model.as_robust()):
         posterior = sample(Problem(form, [data]), brief_sampler(seed, scenario.exact))
-        traits = posterior.traits
-        found = {p: _against(truth[p][0], traits[p].ravel()) for p in posterior.parameters}
+        constrained_params = posterior.constrained_params
+        found = {
+            p: _against(truth[p][0], constrained_params[p].ravel()) for p in posterior.parameters
+        }
         for k in range(design_steps := truth["delta"].size - 1):  # the last step follows
             name = f"delta_{k + 1}" if design_steps > 1 else "delta"
-            found[name] = _against(truth["delta"][k], traits["delta"][..., k].ravel())
+            found[name] = _against(truth["delta"][k], constrained_params["delta"][..., k].ravel())
         result[label] = {"parameters": found, "unconverged": not posterior.diagnostics["converged"]}
     return result
 

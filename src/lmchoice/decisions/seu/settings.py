@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Self
 
 from lmchoice.decisions.seu.presets import ChoiceModel, choice_models
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 
 METHOD = 1  # part of every key; raise it when the same inputs would give other results
 
@@ -29,6 +30,10 @@ class Sampler:
     rough: bool = False
 
     def __post_init__(self) -> None:
+        for name in "chains", "tune", "draws", "seed":
+            if not isinstance(value := getattr(self, name), Integral):
+                raise InputError(f"{keyword(name)} takes a whole number, got {value!r}")
+            object.__setattr__(self, name, int(value))  # NumPy's integers are not JSON
         if self.chains < 2 or self.tune < 20 or self.draws < 20:
             raise InputError("sampling needs at least 2 chains, 20 tuning steps and 20 draws")
         if self.chains * max(self.tune, self.draws) > MAX_DRAWS:

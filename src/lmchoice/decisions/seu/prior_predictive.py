@@ -79,7 +79,7 @@ def _rate(batch: Batch, each: Displays, rng: np.random.Generator) -> Floats:
     """(draws,) the share of simulated choices that have their menu's highest expected utility."""
     values = np.where(each.shown >= 0, batch.chooser.values[:, each.slot][:, each.shown], -1)
     best = values >= values.max(axis=-1, keepdims=True) - TIE
-    chance = np.minimum((batch.chances[:, each.span] * best).sum(axis=-1), 1)
+    chance = np.minimum((batch.probs[:, each.span] * best).sum(axis=-1), 1)
     shown = each.counts.sum(axis=1).astype(np.int64)
     return np.asarray(rng.binomial(shown, chance).sum(axis=1) / shown.sum())
 
