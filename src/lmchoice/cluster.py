@@ -11,12 +11,12 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
-from lmchoice.errors import InputError, LmchoiceError, ServiceError
+from lmchoice.errors import InputError, LmchoiceError, ServiceError, keyword
 
 Key = TypeVar("Key", bound=Hashable)
 Job = Callable[[], Any]
 
-_TRIES = 3  # workers that may die under one job, or in a row before taking any
+_TRIES = 3  # workers that may die under one job, or while starting
 _PATIENCE = 600  # seconds with jobs waiting and no worker to take them
 
 
@@ -38,7 +38,9 @@ def connect(address: str | None) -> Iterator["Cluster | None"]:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs lmchoice's `ray` extra, or: pip install ray") from None
+        raise InputError(
+            f"{keyword('ray')} needs lmchoice's `ray` extra, or: pip install ray"
+        ) from None
     if ours := not ray.is_initialized():
         _check_answers(address)
         try:
@@ -54,7 +56,7 @@ def connect(address: str | None) -> Iterator["Cluster | None"]:
             "command resumes."
         ) from error
     finally:
-        cluster.dismiss()
+        cluster.stop_workers()
         if ours:
             ray.shutdown()
 
@@ -84,39 +86,34 @@ class Cluster:
     @property
     def memory(self) -> float:
         """That of its smallest machine with CPUs to give, in bytes."""
-        return min((float(node.get("memory", 0)) for node in self._nodes().values()), default=0)
+        return min((float(node.get("memory", 0)) for node in _nodes(self._ray).values()), default=0)
 
     def run(
         self, queues: Mapping[Key, Iterator[Job]], needs: Needs
     ) -> Iterator[tuple[Key, Job, Any]]:
         """Each job with its result, or with the error that ends its queue, as they finish.
 
-        A worker keeps to one queue while that lasts, so that it need not load another model. The
-        job of a worker that dies goes to another.
+        A worker keeps to one queue while that lasts, so that it need not load another model.
         """
         self._pool = pool = _Pool(self._ray, _Queues(queues))
         try:
             for place in self._places(needs)[: needs.most]:
-                pool.hire(place)
+                pool.start(place)
             yield from pool.results()
         finally:
-            pool.dismiss()
+            pool.stop()
 
-    def dismiss(self) -> None:
+    def stop_workers(self) -> None:
         """End any workers that an interruption left."""
         if self._pool is not None:
-            self._pool.dismiss()
-
-    def _nodes(self) -> dict[str, dict[str, float]]:
-        alive = (node for node in self._ray.nodes() if node["Alive"])
-        return {n["NodeID"]: n["Resources"] for n in alive if n["Resources"].get("CPU", 0) >= 1}
+            self._pool.stop()
 
     def _places(self, needs: Needs) -> list[dict[str, Any]]:
         """Each worker's options. They alternate between machines."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         places = []
-        for name, has in self._nodes().items():
+        for name, has in _nodes(self._ray).items():
             fitting = (
                 has.get("GPU", 0) if needs.gpu else has.get("memory", 0) // (needs.memory or 1) or 1
             )
@@ -136,36 +133,25 @@ class Cluster:
 class _Queues(Generic[Key]):
     def __init__(self, queues: Mapping[Key, Iterator[Job]]) -> None:
         self._open = dict(queues)
-        self._again: list[tuple[Key, Job]] = []
-        self.failed: set[Key] = set()
 
     def take(self, own: Key | None, busy: Counter[Key]) -> tuple[Key, Job] | None:
         """From the worker's own queue, or else from the one with the fewest workers."""
-        if self._again:
-            return self._again.pop()
         for key in sorted(self._open, key=lambda key: (key != own, busy[key])):
             if (job := next(self._open[key], None)) is not None:
                 return key, job
-            del self._open[key]
+            self.end(key)
         return None
 
-    def put_back(self, key: Key, job: Job) -> None:
-        self._again += [(key, job)] * (key not in self.failed)
-
     def end(self, key: Key) -> None:
-        self.failed.add(key)
         self._open.pop(key, None)
-        self._again = [each for each in self._again if each[0] != key]
 
-    @property
-    def waiting(self) -> bool:
-        if (found := self.take(None, Counter())) is not None:
-            self._again.append(found)
-        return found is not None
+    def __bool__(self) -> bool:
+        """Whether any may still have jobs."""
+        return bool(self._open)
 
 
-class _Worker:
-    """The actor. It outlives its jobs, so they can keep a model in its process."""
+class _Actor:
+    """It outlives its jobs, so they can keep a model in its process."""
 
     def call(self, job: Job) -> Any:
         try:
@@ -179,75 +165,79 @@ class _Worker:
         return version("lmchoice")
 
 
-@dataclass
-class _Hand(Generic[Key]):
+@dataclass(eq=False)
+class _Worker(Generic[Key]):
     actor: Any
     place: dict[str, Any]
-    key: Key | None = None
-    job: Job | None = None  # None until it has started up
+    task: tuple[Key, Job] | None = None  # None until it has started up
 
 
 class _Pool(Generic[Key]):
+    """Ray itself restarts a worker that dies, and gives it its job again."""
+
     def __init__(self, ray: Any, queues: _Queues[Key]) -> None:
-        self._ray, self._queues, self._actor = ray, queues, ray.remote(_Worker)
-        self._busy: dict[Any, _Hand[Key]] = {}  # by the result that is awaited
-        self._idle: list[_Hand[Key]] = []
-        self._deaths: Counter[Job | None] = Counter()
+        self._ray, self._queues = ray, queues
+        self._actor = ray.remote(max_restarts=-1, max_task_retries=_TRIES - 1)(_Actor)
+        self._workers: list[_Worker[Key]] = []
+        self._awaited: dict[Any, _Worker[Key]] = {}  # by the result that each owes
 
-    def hire(self, place: dict[str, Any]) -> None:
-        actor = self._actor.options(**place).remote()
-        self._busy[actor.release.remote()] = _Hand(actor, place)
+    def start(self, place: dict[str, Any]) -> None:
+        self._workers.append(worker := _Worker[Key](self._actor.options(**place).remote(), place))
+        self._awaited[worker.actor.release.remote()] = worker
 
-    def dismiss(self) -> None:
-        for hand in *self._busy.values(), *self._idle:
+    def stop(self) -> None:
+        while self._workers:
             with suppress(self._ray.exceptions.RayError):
-                self._ray.kill(hand.actor)
-        self._busy, self._idle = {}, []
+                self._ray.kill(self._workers.pop().actor)
 
     def results(self) -> Iterator[tuple[Key, Job, Any]]:
         heard = monotonic()
-        while self._hand_out() or self._queues.waiting:
-            ready, _ = self._ray.wait(list(self._busy), timeout=5)
-            if ready or any(hand.job for hand in self._busy.values()):
+        while self._queues or any(worker.task for worker in self._awaited.values()):
+            ready, _ = self._ray.wait(list(self._awaited), timeout=5)
+            if ready or any(w.task and self._has_machine(w) for w in self._awaited.values()):
                 heard = monotonic()
             elif monotonic() - heard > _PATIENCE:
                 raise ServiceError(f"the Ray cluster gave no worker in {_PATIENCE // 60} minutes")
-            for each in ready:
-                yield from self._receive(each)
+            for awaited in ready:
+                worker = self._awaited.pop(awaited)
+                result = self._result(awaited, worker)
+                if worker.task:
+                    if isinstance(result, LmchoiceError):
+                        self._queues.end(worker.task[0])
+                    yield *worker.task, result
+                self._assign(worker)
 
-    def _hand_out(self) -> bool:
-        """Whether any job is now running."""
-        while self._idle:
-            hand = self._idle[-1]
-            busy = Counter(each.key for each in self._busy.values() if each.key is not None)
-            if (found := self._queues.take(hand.key, busy)) is None:
-                break
-            hand.key, hand.job = found
-            self._busy[hand.actor.call.remote(hand.job)] = self._idle.pop()
-        return any(hand.job for hand in self._busy.values())
+    def _assign(self, worker: _Worker[Key]) -> None:
+        """A worker with nothing left to do ends, so that one whose machine is lost has room."""
+        busy = Counter(other.task[0] for other in self._awaited.values() if other.task)
+        worker.task = self._queues.take(worker.task[0] if worker.task else None, busy)
+        if worker.task:
+            self._awaited[worker.actor.call.remote(worker.task[1])] = worker
+            return
+        starting = [awaited for awaited, other in self._awaited.items() if not other.task]
+        for spare in worker, *map(self._awaited.pop, starting):
+            self._ray.kill(spare.actor)
 
-    def _receive(self, awaited: Any) -> Iterator[tuple[Key, Job, Any]]:
-        hand, errors = self._busy.pop(awaited), self._ray.exceptions
+    def _result(self, awaited: Any, worker: _Worker[Key]) -> Any:
+        errors = self._ray.exceptions
         try:
             result = self._ray.get(awaited)
         except (errors.RayActorError, errors.OutOfMemoryError, errors.ObjectLostError) as error:
-            self._ray.kill(hand.actor)
-            self._deaths[hand.job] += 1
-            result = ServiceError(f"{_TRIES} Ray workers died on the same work. The last: {error}")
-            if hand.job is None and self._deaths[None] >= _TRIES:
+            if not worker.task:
                 raise ServiceError(f"Ray workers cannot start: {error}") from error
-            self.hire(hand.place)
-            if hand.job is None or self._deaths[hand.job] < _TRIES:
-                if hand.key is not None and hand.job is not None:
-                    self._queues.put_back(hand.key, hand.job)
-                return
-        else:
-            self._idle.append(hand)
-        if hand.key is None or hand.job is None:
-            self._deaths[None] = 0
-            if result != (ours := version("lmchoice")):
-                raise ServiceError(f"a Ray worker has lmchoice {result}, and this process {ours}")
-            return
-        if isinstance(result, LmchoiceError):
-            self._queues.end(hand.key)
-        yield hand.key, hand.job, result
+            return ServiceError(f"{_TRIES} Ray workers died on the same work. The last: {error}")
+        if not worker.task and result != (ours := version("lmchoice")):
+            raise ServiceError(f"a Ray worker has lmchoice {result}, and this process {ours}")
+        return result
+
+    def _has_machine(self, worker: _Worker[Key]) -> bool:
+        """Whether any machine is large enough for it. If not, it is waiting to be restarted."""
+        cpus, gpus = worker.place["num_cpus"], worker.place["num_gpus"]
+        machines = _nodes(self._ray).values()
+        return any(has["CPU"] >= cpus and has.get("GPU", 0) >= gpus for has in machines)
+
+
+def _nodes(ray: Any) -> dict[str, dict[str, float]]:
+    """The resources of each machine that has CPUs to give."""
+    alive = (node for node in ray.nodes() if node["Alive"])
+    return {n["NodeID"]: n["Resources"] for n in alive if n["Resources"].get("CPU", 0) >= 1}

@@ -50,6 +50,14 @@ def test_two_workers_share_the_jobs_and_a_failure_ends_only_its_queue(address, t
     assert "3 Ray workers died" in failed["dies"]
 
 
+def test_a_worker_that_a_job_keeps_killing_goes_on_to_the_next(address):
+    queues = {"dies": iter([jobs.die, jobs.die]), "lives": iter([partial(int, "7")])}
+    with connect(address) as joined:
+        (_, _, failure), (_, _, result) = joined.run(queues, Needs(most=1))
+    assert "3 Ray workers died" in str(failure)
+    assert result == 7
+
+
 def test_a_machine_gets_no_more_workers_than_its_memory_holds(address):
     with connect(address) as joined:
         assert [each["num_cpus"] for each in joined._places(Needs(memory=3e9))] == [1, 1]
