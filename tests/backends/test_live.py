@@ -248,6 +248,23 @@ def test_the_revision_is_the_same_in_another_process(tiny_folder, tokenizer):
     assert done.stdout.decode().strip() == revision(lmchoice.load(model, tokenizer=tokenizer))
 
 
+def test_a_folder_reuses_results_only_for_the_same_weights(
+    network, tokenizer, tmp_path, monkeypatch
+):
+    def asked(live):
+        results = lmchoice.pick_many(live, [ASKED[0], "Pick"], ASKED[1], out=tmp_path, quiet=True)
+        return results[0].joint
+
+    live = lmchoice.load(network, tokenizer=tokenizer)
+    first, weights = asked(live), copy.deepcopy(network.state_dict())
+    step(network, None)
+    np.testing.assert_allclose(asked(live), joint(live), rtol=1e-3)
+    assert not np.allclose(asked(live), first, rtol=0.05, atol=0)
+    network.load_state_dict(weights)
+    monkeypatch.setattr(type(live), "_logits", lambda *_: pytest.fail("it was computed again"))
+    np.testing.assert_array_equal(asked(lmchoice.load(network, tokenizer=tokenizer)), first)
+
+
 def test_a_job_reads_the_weights_once(network, tokenizer, monkeypatch):
     live, reads, read = lmchoice.load(network, tokenizer=tokenizer), [], fingerprint.of_network
     monkeypatch.setattr(fingerprint, "of_network", lambda n: reads.append(n) or read(n))

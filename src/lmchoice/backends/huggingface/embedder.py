@@ -1,4 +1,8 @@
-"""Sentence embeddings from a checkpoint in the sentence-transformers layout."""
+"""Sentence embeddings from a checkpoint in the sentence-transformers layout.
+
+That library is not used: it cuts a long text short without a word, which would change stored
+vectors, and it needs scikit-learn.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property

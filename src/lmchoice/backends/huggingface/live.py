@@ -33,9 +33,8 @@ class LiveModel(LocalModel):
             )
         self._model, self._their_tokenizer = model, tokenizer
         self._planned_for: object = None
-        self._source: Source | None = None
+        self._tried_for: object = None
         self.refresh()
-        self.load()
 
     def __reduce__(self) -> Any:
         raise InputError(
@@ -45,12 +44,15 @@ class LiveModel(LocalModel):
 
     @property
     def source(self) -> Source:
-        assert self._source is not None
         return self._source
 
     @property
     def network(self) -> Any:
         return self._network
+
+    @property
+    def precision(self) -> str:
+        return str(self.network.dtype).removeprefix("torch.")
 
     @property
     def parameters(self) -> int:
@@ -64,20 +66,18 @@ class LiveModel(LocalModel):
         self._parameters = sum(weight.numel() for weight in network.parameters())
         weights = fingerprint.of_network(network)
         text = self._refresh_text()
-        precision = str(network.dtype).removeprefix("torch.")
-        before, self._source = self._source, Source(self.name, "transformers", "", precision, "")
+        attention = borrowing.attention_to_use(network)
         # What attached code does cannot be read from it, so its effect on a trial text stands in.
         code = fingerprint.attached_code(network)
         effect = self._trial_logits() if code else None
-        digest = fingerprint.digest(
-            weights, text, borrowing.attention_to_use(network), code, effect
-        )
-        self._source = Source(
-            self.name, "transformers", f"xxh3:{digest}", precision, self.device.type
-        )
-        if self._source != before or self.device.type != "cpu":  # it may be on other GPUs now
+        revision = f"xxh3:{fingerprint.digest(weights, text, attention, code, effect)}"
+        self._source = Source(self.name, "transformers", revision, self.precision, self.device.type)
+        tried_for = revision, [weight.device for weight in network.parameters()]
+        if tried_for != self._tried_for:
             for name in _TRIED:
                 vars(self).pop(name, None)
+            self.load()
+            self._tried_for = tried_for
 
     def _refresh_text(self) -> object:
         """Copy the tokenizer if it has changed: using theirs would reset its truncation."""
@@ -100,9 +100,7 @@ class LiveModel(LocalModel):
         try:
             _ = self.tree_logits
         except RuntimeError as error:
-            raise ModelError(
-                f"{self.name} cannot be run as it is, without autocast: {first_line(error)}"
-            ) from error
+            raise ModelError(f"{self.name} cannot be run as it is: {first_line(error)}") from error
 
     def unload(self) -> None:
         """Nothing is freed, as the weights are the caller's."""

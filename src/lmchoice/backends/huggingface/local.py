@@ -56,6 +56,10 @@ class LocalModel(ABC):
     def network(self) -> Any:
         """The transformers model. Call it only within `running`."""
 
+    @property
+    def precision(self) -> str:
+        return self.source.precision
+
     def _adopt(self, config: Any, size: int, tokenizer: Any, end_tokens: set[int]) -> None:
         """Take on what planning needs: the network has `size` tokens, and names `end_tokens`."""
         self.config = config.get_text_config()
@@ -213,7 +217,7 @@ class LocalModel(ABC):
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, MemoryError) or "memory" in str(error):
                 raise ModelError(
-                    f"{self.name} ran out of memory in {self.source.precision} on "
+                    f"{self.name} ran out of memory in {self.precision} on "
                     f"{self.device}: {first_line(error)}"
                 ) from error
             raise

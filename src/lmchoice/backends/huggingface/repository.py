@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from transformers.utils.hub import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
-from lmchoice.errors import LmchoiceError, ModelError
+from lmchoice.errors import LmchoiceError, ModelError, keyword
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 _FINGERPRINTED = {".safetensors", ".bin", ".json", ".model", ".txt", ".jinja", ".py"}
@@ -114,7 +114,7 @@ class Repository:
             if "trust_remote_code" in str(error) and not self.trust_remote_code:
                 raise ModelError(
                     f"{self.name} needs its own Python code to run. Read that code, then allow it "
-                    "with --trust-remote-code (trust_remote_code=True in Python)"
+                    f"with {keyword('trust_remote_code')}"
                 ) from error
             raise ModelError(
                 f"cannot read the {what} of {self.name}: {first_line(error)}"
