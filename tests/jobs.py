@@ -19,6 +19,19 @@ def meet(folder, name):
     return name, os.getpid()
 
 
+def hang_on(machine, marker, result):
+    """On that machine, never end. Elsewhere, end once a job hangs there."""
+    import ray
+
+    if ray.get_runtime_context().get_node_id() == machine:
+        Path(marker).touch()
+        time.sleep(600)
+    deadline = time.monotonic() + 60
+    while not Path(marker).exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return result
+
+
 class DiesOnce:
     """The first worker to finish any such job is killed before it can send the result."""
 

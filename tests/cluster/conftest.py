@@ -5,7 +5,7 @@ import pytest
 
 
 @pytest.fixture(scope="package")
-def address():
+def local_ray():
     """A real Ray with room for two workers, on loopback."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
@@ -21,6 +21,11 @@ def address():
         cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
         try:
             assert cluster.address.startswith("127.0.0.1:")
-            yield cluster.address
+            yield cluster
         finally:
             cluster.shutdown()
+
+
+@pytest.fixture
+def address(local_ray):
+    return local_ray.address

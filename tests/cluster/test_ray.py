@@ -58,6 +58,17 @@ def test_a_worker_that_a_job_keeps_killing_goes_on_to_the_next(address):
     assert result == 7
 
 
+def test_the_job_of_a_lost_machine_is_finished_on_another(local_ray, tmp_path):
+    doomed = local_ray.add_node(num_cpus=1, memory=10**9, object_store_memory=10**8)
+    queue = (partial(jobs.hang_on, doomed.node_id, tmp_path / "hung", n) for n in range(3))
+    with connect(local_ray.address) as joined:
+        results = joined.run({"jobs": queue}, Needs())
+        first = next(results)
+        local_ray.remove_node(doomed, allow_graceful=True)
+        assert sorted(result for _, _, result in (first, *results)) == [0, 1, 2]
+    assert (tmp_path / "hung").exists()
+
+
 def test_a_machine_gets_no_more_workers_than_its_memory_holds(address):
     with connect(address) as joined:
         assert [each["num_cpus"] for each in joined._places(Needs(memory=3e9))] == [1, 1]
@@ -96,7 +107,7 @@ def test_what_cannot_work_is_refused_at_once(address, tmp_path):
             ({"ray": f"127.0.0.1:{unused.getsockname()[1]}"}, "no Ray cluster answers"),
             ({"ray": "local"}, "give HOST:PORT"),
             ({"ray": address, "device": "cuda"}, "has no GPU"),
-            ({"ray": address, "free_weights": True}, "does not go with --ray"),
+            ({"ray": address, "free_weights": True}, "does not go with `ray=`"),
         ]:
             with pytest.raises(InputError, match=cause):
                 lmchoice.run("survey", tmp_path / "out", **changes)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from lmchoice.answers.contract import Needed, Rendered, Session, Source, Tokens
+from lmchoice.answers.contract import Capabilities, Needed, Rendered, Session, Source, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import room_for_reply
 from lmchoice.answers.question import Prompt
@@ -37,6 +37,7 @@ _TRIAL_TEXT = "Some words that make up a short and quite plain trial, by Jove."
 class LocalModel(ABC):
     """What a checkpoint and a live model have in common. They differ in whose the network is."""
 
+    capabilities = Capabilities()
     meter = None
     is_live = False
 
