@@ -57,11 +57,6 @@ class Service(ABC):
     def __repr__(self) -> str:
         return f"<lmchoice model {self.name} at {self.endpoint.url}>"
 
-    @property
-    def honours(self) -> frozenset[str]:
-        """As the decision study reads it."""
-        return self.capabilities.supported_params
-
     @abstractmethod
     def _reply(self, request: Request, top_logprobs: int) -> Reply:
         """One try, with `top_logprobs` alternatives at each step."""
