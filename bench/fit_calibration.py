@@ -15,7 +15,8 @@ import numpy as np
 from lmchoice.decisions.seu.cache import Cache
 from lmchoice.decisions.seu.planning import Design
 from lmchoice.decisions.seu.presets import PRESETS
-from lmchoice.decisions.seu.recovery import Scenario, recover
+from lmchoice.decisions.seu.recovery import recover
+from lmchoice.decisions.seu.scenarios import Scenario
 from lmchoice.store.folder import open_folder
 
 

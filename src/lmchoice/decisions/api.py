@@ -19,8 +19,9 @@ from lmchoice.decisions.seu.analysis import analyse, check_plan, overview
 from lmchoice.decisions.seu.cache import Cache, Progress
 from lmchoice.decisions.seu.fits import draws_keys
 from lmchoice.decisions.seu.planning import Design, resized
-from lmchoice.decisions.seu.power import Effect, power
-from lmchoice.decisions.seu.recovery import MAX_SIMULATIONS, Scenario, recover
+from lmchoice.decisions.seu.power import power
+from lmchoice.decisions.seu.recovery import MAX_SIMULATIONS, recover
+from lmchoice.decisions.seu.scenarios import Effect, Scenario
 from lmchoice.decisions.seu.settings import Plan, Sampler
 from lmchoice.errors import InputError, keyword
 from lmchoice.report.parts import Report

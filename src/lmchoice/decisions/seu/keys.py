@@ -4,16 +4,10 @@ These names are part of the stored format. A new field may join them only where 
 stored fit and simulation would be computed again.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from lmchoice.decisions.seu.encoding import Pooling
-    from lmchoice.decisions.seu.power import Effect
-    from lmchoice.decisions.seu.presets import ChoiceModel
-    from lmchoice.decisions.seu.recovery import Scenario
-    from lmchoice.decisions.seu.settings import Sampler
+from lmchoice.decisions.seu.encoding import Pooling
+from lmchoice.decisions.seu.presets import ChoiceModel
+from lmchoice.decisions.seu.scenarios import Effect, Scenario
+from lmchoice.decisions.seu.settings import Sampler
 
 Fields = dict[str, object]
 

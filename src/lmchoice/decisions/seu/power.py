@@ -1,7 +1,7 @@
 """Power: how often a design of a given size would detect a slope in α, or a κ other than 1."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -15,50 +15,10 @@ from lmchoice.decisions.seu.forward import Simulator
 from lmchoice.decisions.seu.planning import resized, usual_repeats
 from lmchoice.decisions.seu.posterior import sample
 from lmchoice.decisions.seu.presets import ChoiceModel
-from lmchoice.decisions.seu.recovery import Scenario, brief_sampler, proportion
-from lmchoice.errors import InputError
+from lmchoice.decisions.seu.recovery import brief_sampler, proportion
+from lmchoice.decisions.seu.scenarios import Effect, Scenario
 
 WANTED = 0.8
-
-
-@dataclass(frozen=True)
-class Effect:
-    """`slope` is the change in α per unit of temperature, from `alpha` at the lowest one."""
-
-    alpha: float
-    slope: float | None = None
-    temperatures: tuple[float, ...] = ()
-    kappa: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.kappa is not None and not 0.001 <= self.kappa <= 1000:
-            raise InputError(f"κ must be from 0.001 to 1,000, got {self.kappa}")
-        if self.slope is None:
-            return
-        if (
-            len(set(self.temperatures)) < 2
-            or not np.isfinite([self.slope, *self.temperatures]).all()
-        ):
-            raise InputError("a slope needs to be a number, with two or more temperatures")
-        if min(self.alphas) <= 0:
-            raise InputError(
-                f"a slope of {self.slope:g} takes α from {self.alpha:g} to {min(self.alphas):g}: "
-                "give a higher α at the lowest temperature"
-            )
-
-    @property
-    def alphas(self) -> list[float]:
-        if self.slope is None:
-            return [self.alpha]
-        return [self.alpha + self.slope * (t - min(self.temperatures)) for t in self.temperatures]
-
-    def check_model(self, model: ChoiceModel, design: Condition) -> None:
-        if self.kappa is not None and len(model.parameters(design)) < 2:
-            raise InputError(
-                f"{model.name} cannot estimate κ here: use m_21 or m_31, with both contexts"
-            )
-        if "alpha" not in model.parameters(design):
-            raise InputError(f"{model.name} cannot estimate α without uncertain choices")
 
 
 def power(

@@ -1,7 +1,6 @@
 """Parameter recovery and simulation-based calibration: fit choosers whose truth is known."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,33 +13,12 @@ from lmchoice.decisions.seu.cache import Cache
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.posterior import sample
 from lmchoice.decisions.seu.presets import ChoiceModel
+from lmchoice.decisions.seu.scenarios import Scenario
 from lmchoice.decisions.seu.settings import Sampler
-from lmchoice.errors import InputError
 
 RANKS = 100  # a truth's rank among 99 thinned draws is one of these
 BINS = 10
 MAX_SIMULATIONS = 10_000
-
-
-@dataclass(frozen=True)
-class Scenario:
-    """How the simulated choosers behave. What is not in `planted` is drawn from the prior."""
-
-    copy: float = 0.0  # the chance that a repeat copies the menu's first choice
-    first_position: float = 0.0  # a bonus to the first position's logit
-    exact: bool = False  # whether the responses are probabilities
-    planted: Mapping[str, float] = field(default_factory=dict)  # alpha, omega
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.copy <= 1:
-            raise InputError(f"the chance of copying must be from 0 to 1, got {self.copy}")
-        if self.copy and self.exact:
-            raise InputError("exact probabilities cannot copy each other: leave out one of the two")
-        if not abs(self.first_position) <= 20:
-            raise InputError(f"the position bias must be from -20 to 20, got {self.first_position}")
-        for name, value in self.planted.items():
-            if not 0 < value <= 1e5:
-                raise InputError(f"{name} must be above 0 and at most 100,000, got {value}")
 
 
 def brief_sampler(seed: int, exact: bool = False) -> Sampler:
