@@ -15,6 +15,7 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from tiny import assert_first_tokens_are, lora
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers.integrations.neftune import activate_neftune
 
 import lmchoice
 from lmchoice import Decoding, InputError, ModelError
@@ -230,6 +231,7 @@ def test_what_changes_no_answer_changes_no_revision(network, tokenizer, tmp_path
     before = revision(live)
     in_training(network, tokenizer).enable_input_require_grads()
     network.lm_head.weight.data = network.lm_head.weight.data.T.contiguous().T
+    activate_neftune(network, 5)
     network.generate(torch.tensor([[7]]), max_new_tokens=2)
     network.save_pretrained(tmp_path)
     assert revision(live) == before
@@ -272,14 +274,20 @@ def test_a_job_reads_the_weights_once(network, tokenizer, monkeypatch):
     assert reads == [network]
 
 
-@pytest.mark.parametrize("how", ["hook", "forward"])
-def test_the_users_own_code_applies_and_counts_in_the_revision(network, tokenizer, how):
+@pytest.mark.parametrize("how", ["hook", "forward", "decorated", "class"])
+def test_the_users_own_code_applies_and_counts_in_the_revision(
+    network, tokenizer, how, monkeypatch
+):
     live, layer, scale = lmchoice.load(network, tokenizer=tokenizer), network.lm_head, [2.0]
     revisions = {revision(live)}
     if how == "hook":
         layer.register_forward_hook(lambda _, __, output: output * scale[0])
+    elif how == "class":
+        plain = type(norm := network.model.norm).forward
+        monkeypatch.setattr(type(norm), "forward", lambda m, x: plain(m, x) * scale[0])
     else:
-        layer.forward = partial(lambda plain, x: plain(x) * scale[0], layer.forward)
+        scaled = partial(lambda plain, x: plain(x) * scale[0], layer.forward)
+        layer.forward = torch.no_grad()(scaled) if how == "decorated" else scaled
     for scale[0] in 2.0, 3.0, 2.0:
         assert_first_tokens_are(live, network, tokenizer)
         revisions.add(revision(live))

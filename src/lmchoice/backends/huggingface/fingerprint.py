@@ -16,13 +16,13 @@ from lmchoice.errors import ModelError
 _CHUNK = 2**26  # bytes that are brought from a device at a time
 # Saving, training and generating change these, and none bears on the logits.
 _IDLE_SETTINGS = frozenset({
-    "_name_or_path", "architectures", "dtype", "gradient_checkpointing", "output_attentions",
-    "output_hidden_states", "output_router_logits", "return_dict", "training",
+    "_name_or_path", "architectures", "dtype", "gradient_checkpointing", "neftune_noise_alpha",
+    "output_attentions", "output_hidden_states", "output_router_logits", "return_dict", "training",
     "transformers_version", "use_cache",
 })  # fmt: skip
 _ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters")
 _FORWARDS = ("forward", "_old_forward", "_original_forward")  # the others are accelerate's
-_LIBRARIES = ("accelerate", "peft", "torch", "transformers")
+_LIBRARIES = ("accelerate", "kernels", "peft", "torch", "transformers")
 
 
 def digest(*values: object) -> str:
@@ -73,27 +73,31 @@ def of_tokenizer(tokenizer: Any) -> str:
 
 
 def attached_code(network: nn.Module) -> list[tuple[str, str]]:
-    """(Module, function) for each forward hook and replaced method that is not a library's."""
+    """(Module, function) for each forward hook and `forward` method that is not a library's."""
     shared = nn.modules.module
     everywhere = shared._global_forward_pre_hooks | shared._global_forward_hooks
     functions = [("", hook) for hook in everywhere.values()]
     for path, module in network.named_modules():
         hooks = module._forward_pre_hooks | module._forward_hooks
         functions += [(path, hook) for hook in hooks.values()]
-        for patch in filter(None, map(vars(module).get, _FORWARDS)):
-            if getattr(patch, "__func__", None) is not type(module).forward:
-                functions.append((path, patch))
-    named = ((path, _origin(function)) for path, function in functions)
-    return [(path, name) for path, name in named if name.partition(".")[0] not in _LIBRARIES]
+        forwards = type(module).forward, *filter(None, map(vars(module).get, _FORWARDS))
+        functions += [(path, forward) for forward in forwards]
+    named = {
+        (path.replace("._orig_mod", ""), name) for path, f in functions for name in _origins(f)
+    }
+    return sorted(pair for pair in named if pair[1].partition(".")[0] not in _LIBRARIES)
 
 
-def _origin(function: Any) -> str:
-    """Where its code was written, whatever name `functools.wraps` has given it."""
-    while isinstance(function, partial):
-        function = function.func
-    if hasattr(function, "__globals__"):
-        return f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
-    return f"{type(function).__module__}.{type(function).__qualname__}"
+def _origins(function: Any) -> Iterator[str]:
+    """Where it and all that it wraps were written, whatever names `functools.wraps` gave them."""
+    while function is not None:
+        while isinstance(function, partial):
+            function = function.func
+        if hasattr(function, "__globals__"):
+            yield f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
+        else:
+            yield f"{type(function).__module__}.{type(function).__qualname__}"
+        function = getattr(function, "__wrapped__", None)
 
 
 def _settings(module: nn.Module) -> dict[str, object]:
