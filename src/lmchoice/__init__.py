@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from lmchoice.api import pick, sweep
     from lmchoice.decisions.api import check, fit
     from lmchoice.loading import load
-    from lmchoice.logs.tally import Tally, tally
+    from lmchoice.logs.tallies import Tally
+    from lmchoice.logs.tally import tally
     from lmchoice.many import pick_many
     from lmchoice.results.results import Results
     from lmchoice.studies import Run, compare, rebuild_report, run
@@ -64,7 +65,7 @@ _HOMES = {
     "fit": "decisions.api",
     "check": "decisions.api",
     "tally": "logs.tally",
-    "Tally": "logs.tally",
+    "Tally": "logs.tallies",
 }
 
 if not TYPE_CHECKING:

@@ -12,6 +12,10 @@ class InputError(LmchoiceError, ValueError):
     """A prompt, option, setting or file that cannot be used."""
 
 
+class ColumnError(InputError):
+    """A table that lacks a column."""
+
+
 class ModelError(LmchoiceError):
     """A model that cannot be found, loaded or run."""
 

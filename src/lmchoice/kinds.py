@@ -53,7 +53,7 @@ KINDS = {
         "schema:Survey",
         "collect:SurveyJob",
     ),
-    "tally": Kind("logs", "report:build_report", "tally:read_results"),
+    "tally": Kind("logs", "report:build_report", "tallies:read_results"),
     "fit": Kind("decisions.reports", "fit:build_report"),
     "check": Kind("decisions.reports", "check:build_report"),
     "comparison": Kind(

@@ -41,6 +41,7 @@ def pick_many(
     top_p: float | None = None,
     top_k: int | None = None,
     min_p: float | None = None,
+    repetition_penalty: float | None = None,
     stack: Stack = "transformers",
     decodings: Iterable[Decoding] | str | None = None,
     raw: bool = False,
@@ -55,6 +56,8 @@ def pick_many(
     max_tokens: int | None = None,
     labels: Labels | None = None,
     orders: Orders | None = None,
+    tolerance: float | None = None,
+    max_nodes: int | None = None,
     device: str = "auto",
     trust_remote_code: bool = False,
     base_url: str | None = None,
@@ -70,7 +73,8 @@ def pick_many(
     Args:
         model: What `load` gives, or a name; or a list of them.
         prompts: A list of texts or of conversations, a DataFrame, or the path of a table.
-        options: Texts or integers, for every row that has none in a column `options`.
+        options: Texts or integers, for every row that has none in a column `options`. With None
+            and a list of prompts, or `open=True`, a search finds the most probable answers.
         prompt: A template: a text, or messages, in which {name} is a column. By default the column
             `prompt`, or else `messages`, holds each whole prompt. A list is the column `prompt`.
         truth: The column that holds each row's right option.
@@ -80,6 +84,7 @@ def pick_many(
         top_p: Keep the top tokens that hold this mass.
         top_k: Keep so many of the most probable tokens.
         min_p: Keep tokens at least this many times as probable as the best.
+        repetition_penalty: Above 1, tokens of the prompt and the reply so far are less likely.
         stack: Whose order of filters to follow.
         decodings: Several settings, or "standard", in place of the temperature and filters.
         raw: Continue each prompt as it is, with no chat template.
@@ -94,6 +99,8 @@ def pick_many(
         max_tokens: The longest that a reply may be.
         labels: "letters" or "numbers": the model answers with a label of the list at {options}.
         orders: "all" or a number. Each result is the mean over orders, and has an audit.
+        tolerance: Search every tokenisation, until at most this mass is unexplored.
+        max_nodes: The most unfinished replies that each row's search reads.
         device: For a local model that is given by name, as in `load`.
         trust_remote_code: Run Python code that comes with such a model.
         base_url: Where a served model that is given by name is.
@@ -112,9 +119,12 @@ def pick_many(
     ):
         raise InputError("for a loaded model, give device, base_url and max_requests to `load`")
     texts = {"prompt": prompt, "system": system, "prefill": prefill or None, "raw": raw}
-    keys = {"kind": "survey", "stop": stop, "extract": extract, "labels": labels, "orders": orders}
+    keys: dict[str, Any] = {"kind": "survey", "stop": stop, "extract": extract}
+    keys |= {"labels": labels, "orders": orders}
     keys |= {"seed": seed, "max_tokens": max_tokens, "samples": samples, "sampled": bool(samples)}
-    keys |= _decoding_keys(Decoding(temperature, top_p, top_k, min_p, stack), decodings)
+    keys |= {"tolerance": tolerance, "max_nodes": max_nodes}
+    one = Decoding(temperature, top_p, top_k, min_p, stack, repetition_penalty)
+    keys |= _decoding_keys(one, decodings)
     keys |= _option_keys(options, aliases, labels is not None)
     given, survey = _survey(prompts, texts, truth, keys | survey_keys)
     survey = survey.model_copy(update={"template_args": dict(template_args or {})})
@@ -170,6 +180,7 @@ def _survey(
     given, table = None, prompts
     if not isinstance(prompts, pd.DataFrame | str | os.PathLike):
         given = table = _as_column(prompts)
+        keys.setdefault("open", not keys.keys() & {"options", "range", "options_file"})
         if texts["prompt"] is None:
             table, texts = _as_whole_prompts(given["prompt"].tolist(), texts)
     elif isinstance(prompts, str) and not os.path.exists(prompts):  # noqa: PTH110 (it may be too long)

@@ -184,3 +184,34 @@ def test_what_cannot_be_asked_is_refused_with_its_cause(prompts, keywords, cause
 def test_a_models_own_error_names_the_row(tiny_model):
     with pytest.raises(InputError, match=r"row 2: the prompt has .* past the model's context"):
         lmchoice.pick_many(tiny_model, ["a", "~" * 300], [1, 2], quiet=True)
+
+
+def test_a_search_in_a_table_gives_the_bounds_that_pick_does(tiny_model, tmp_path):
+    prompts, limits = ["Pick {options}", "a cat {options}"], {"tolerance": 1e-3, "max_nodes": 30}
+    asked = {"orders": 2, "stop": "end", **limits}
+    results = lmchoice.pick_many(
+        tiny_model, prompts, ["cat", 17], out=tmp_path, quiet=True, **asked
+    )
+    assert_as_picked(results, tiny_model, prompts, ["cat", 17], **asked)
+    alone = lmchoice.pick(tiny_model, prompts[1], ["cat", 17], **asked)
+    assert (results[1].kind, results[1].search) == ("bounded", alone.search)
+    assert results.distributions.upper[2:].tolist() == pytest.approx(alone.interval[1])
+
+
+def test_with_no_options_each_rows_answers_are_found(smol, tmp_path):
+    prompts = [
+        f"Q: Name a {thing}.\nA: {seen}\nQ: Name a {thing}.\nA:"
+        for thing, seen in (("colour", "Red"), ("metal", "Tin"))
+    ]
+    results = lmchoice.pick_many(smol, prompts, raw=True, max_nodes=20, out=tmp_path, quiet=True)
+    for d, prompt in zip(results, prompts, strict=True):
+        alone = lmchoice.pick(smol, prompt, None, raw=True, max_nodes=20)
+        assert d.options == alone.options[:100]
+        np.testing.assert_allclose([d.joint, d.ceiling], [alone.joint[:100], alone.ceiling[:100]])
+    assert results.rows["mode"][0] == "Blue"
+    assert "Blue" in (tmp_path / "report.html").read_text()
+
+
+def test_an_open_row_may_find_nothing(tiny_model, tmp_path):
+    results = lmchoice.pick_many(tiny_model, ["a"], temperature=0, max_nodes=1, out=tmp_path)
+    assert (results[0].mode, results.rows.valid_mass[0]) == (None, 0)

@@ -68,7 +68,7 @@ def cost(
     """What `ask` would send to a server."""
     check_extract(question.extract)
     if search is not None:
-        _check_search(backend, question, len(decodings), sampling)
+        check_search(backend, question, len(decodings), sampling)
         return Cost()
     costs = [route(backend, each, decodings, sampling).cost for each in shown_questions(question)]
     return sum(costs, Cost()) if capabilities_of(backend).served else Cost()
@@ -133,7 +133,7 @@ def _search_all(
     sampling: Sampling,
     limits: Search,
 ) -> list[list[Distribution]]:
-    _check_search(backend, questions[0], len(decodings), sampling)
+    check_search(backend, questions[0], len(decodings), sampling)
     from lmchoice.answers.search import SearchPlan, search  # loads torch
 
     model = cast(Model, backend)
@@ -143,7 +143,7 @@ def _search_all(
     ]
 
 
-def _check_search(backend: Backend, question: Question, settings: int, sampling: Sampling) -> None:
+def check_search(backend: Backend, question: Question, settings: int, sampling: Sampling) -> None:
     if not capabilities_of(backend).can_search:
         raise InputError(
             "an open question or a tolerance needs a local model: a search reads the whole "

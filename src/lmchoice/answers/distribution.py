@@ -255,7 +255,7 @@ class Distribution:
         return [text for text, _, read in self.sample.replies if not isinstance(read, int)][:1]
 
     def _repr_html_(self) -> str:
-        from lmchoice.answers.notebook import to_html
+        from lmchoice.views.notebook import to_html
 
         return to_html(self)
 

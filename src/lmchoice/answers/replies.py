@@ -8,7 +8,7 @@ from typing import Any, Literal
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.opening import names_of
 from lmchoice.answers.question import Prompt, Question
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 
 DEFAULT_SAMPLES = 100
 MAX_SAMPLES = 1_000_000
@@ -155,6 +155,6 @@ class Meter:
     def check_unasked(self, planned: int) -> None:
         if self.cap is None and planned > UNASKED_REQUESTS:
             raise InputError(
-                f"this would send {planned:,} requests. --dry-run gives its size; "
-                "to go on, allow it with --max-requests"
+                f"this would send {planned:,} requests. {keyword('dry_run')} gives its size; "
+                f"to go on, allow it with {keyword('max_requests')}"
             )

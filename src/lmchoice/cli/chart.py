@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lmchoice.answers import advice, wording
 from lmchoice.answers.contract import Backend, Model, capabilities_of
 from lmchoice.answers.distribution import LOW_MASS, Distribution
+from lmchoice.cli import advice
+from lmchoice.views import wording
 
 _WIDEST_BAR = 48
 _WIDEST_LABEL = 30

@@ -44,10 +44,11 @@ def draw(
 ) -> None:
     """Take seeded draws from a model's valid answers, or from the target itself."""
     from lmchoice import api
-    from lmchoice.answers import draws, wording
+    from lmchoice.answers import draws
     from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.distribution import LOW_MASS
     from lmchoice.backends.access import Access
+    from lmchoice.views import wording
 
     options = flags.options(span, option, options_file)
     weights = None if target is None else cast(list[float], target.split(","))

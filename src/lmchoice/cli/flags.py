@@ -114,8 +114,8 @@ def options(
     searched: bool = False,
     labelled: bool = False,
 ) -> tuple[str, ...]:
-    from lmchoice.answers.options_file import read_options
     from lmchoice.answers.question import as_options, integer_range
+    from lmchoice.options_file import read_options
 
     if sum(each is not None for each in (span, listed, file)) != 1:
         raise InputError("give the options in one way: --range, --option or --options-file")
@@ -128,7 +128,7 @@ def aliases(
     given: list[str] | None, file: Path | None, options: Sequence[str]
 ) -> dict[str, list[str]]:
     """Those of an options file, and of `--alias`."""
-    from lmchoice.answers.options_file import read_aliases
+    from lmchoice.options_file import read_aliases
 
     names = {} if file is None else read_aliases(file)
     for pair in given or ():

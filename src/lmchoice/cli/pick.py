@@ -135,11 +135,11 @@ def pick(
 def _print(
     model: Backend, results: list[Distribution], as_json: bool, show_all: bool, csv: Path | None
 ) -> None:
-    from lmchoice.answers import wording
     from lmchoice.answers.distribution import to_frame
     from lmchoice.answers.events import LINE_STOP
     from lmchoice.cli.chart import show
     from lmchoice.files import write_csv
+    from lmchoice.views import wording
 
     notes = list(dict.fromkeys(text for d in results for text in wording.notes(d)))
     for text in notes:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-    from lmchoice.logs.tally import Tally
+    from lmchoice.logs.tallies import Tally
 
 _MOST_EXPLAINED = 10  # of the groups that were barely answered
 
@@ -51,6 +51,7 @@ def tally(
 ) -> None:
     """Count logged replies into distributions."""
     from lmchoice.logs import tally as logs
+    from lmchoice.logs.tallies import document
     from lmchoice.store.folder import check_spares
 
     if sum(each is not None for each in (span, range_columns, option, options_file)) != 1:
@@ -76,7 +77,7 @@ def tally(
     for text in tallies[0].distribution.prompt.notes:
         note(text)
     if as_json:
-        print_json(logs.document(tallies))
+        print_json(document(tallies))
     elif len(tallies) == 1:
         _print_one(tallies[0], show_all)
     else:
@@ -86,8 +87,8 @@ def tally(
 
 
 def _print_one(only: "Tally", show_all: bool) -> None:
-    from lmchoice.answers import wording
     from lmchoice.cli.chart import chart, plain_console
+    from lmchoice.views import wording
 
     console, d = plain_console(), only.distribution
     chart(console, d, len(d.options) if show_all else wording.MOST_BARS)
@@ -120,7 +121,7 @@ def _unread_table(tallies: list["Tally"]) -> "Table":
     from rich.table import Table
     from rich.text import Text
 
-    from lmchoice.answers.wording import percent
+    from lmchoice.views.wording import percent
 
     table = Table(box=None, pad_edge=False)
     table.add_column("group", overflow="fold")
@@ -133,7 +134,7 @@ def _unread_table(tallies: list["Tally"]) -> "Table":
 
 
 def _print_missed(console: "Console", group: "Tally") -> None:
-    from lmchoice.answers import wording
+    from lmchoice.views import wording
 
     for share, text in wording.missed(group.distribution):
         console.print(f"{wording.percent(share):>8}  {text}", soft_wrap=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from lmchoice.answers.finish import as_finish, ending_of
 from lmchoice.answers.replies import Finish
-from lmchoice.answers.wording import quote
 from lmchoice.report.prose import listed
+from lmchoice.views.wording import quote
 
 _MOST_NAMED = 5
 

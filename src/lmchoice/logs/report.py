@@ -6,9 +6,8 @@ from matplotlib.figure import Figure as Canvas
 
 from lmchoice.answers.distribution import BARELY_ANSWERED
 from lmchoice.answers.reader import MISSES
-from lmchoice.answers.wording import event, percent, printable, quote
 from lmchoice.errors import StorageError
-from lmchoice.logs.tally import Tally, read_tallies
+from lmchoice.logs.tallies import Tally, read_tallies
 from lmchoice.numbers.heuristics import MEASURES, against_noise, measure, noise_ranges
 from lmchoice.report.explorer import View, explorer
 from lmchoice.report.figures import GREY
@@ -26,6 +25,7 @@ from lmchoice.report.parts import (
 from lmchoice.report.prose import counted, listed
 from lmchoice.results.results import by_option
 from lmchoice.store.folder import RunFolder
+from lmchoice.views.wording import event, percent, printable, quote
 
 _SIMULATED_OPTIONS = 100_000  # over distinct sizes of group; later groups get no noise range
 _MOST_DRAWN = 70

@@ -12,7 +12,7 @@ import pandas as pd
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.reader import MISSES
 from lmchoice.numbers import heuristics
-from lmchoice.numbers.results import LABELS, SETTING, NumberResults
+from lmchoice.numbers.results import LABELS, NumberResults
 from lmchoice.numbers.schema import INTEGERS
 
 SUMMARIES = ["valid_mass", "tv", "tv_normalized", "entropy_deficit", "support", "mode", "p_mode"]
@@ -277,7 +277,7 @@ class Analyses:
             "rows": self.results.rows[
                 [
                     *LABELS,
-                    *SETTING,
+                    *self.results.setting_columns,
                     "kind",
                     *SUMMARIES,
                     "noise_tv",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lmchoice.answers import metrics
-from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.decoding import Decoding, column_types
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.reader import MISSES
@@ -18,7 +18,6 @@ from lmchoice.runner.reading import read_cell
 from lmchoice.store.folder import RunFolder
 
 LABELS = ["line", "model", "condition", "task", "wording", "n"]
-SETTING = ["decoding", "temperature", "top_p", "top_k", "min_p"]
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,8 @@ class NumberResults:
         settings = pd.DataFrame(
             {"setting": place, "decoding": str(each), **each.to_dict()}
             for place, each in enumerate(self.decodings)
-        ).astype({"top_p": float, "top_k": "Int64", "min_p": float})
+        )
+        settings = settings.astype(column_types(settings.columns))
         settings["is_prior"] = [d.is_prior for d in self.decodings]
         each = [d for cell in self.found for d in cell]
         rows = cells.merge(settings, how="cross").assign(
@@ -139,13 +139,17 @@ class NumberResults:
             self.joints[check["cell"]][self.decodings.index(Decoding(**check["decoding"]))]
         )
 
+    @property
+    def setting_columns(self) -> list[str]:
+        return ["decoding", *column_types(self.rows.columns)]
+
     def of_wordings(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Leave out translations and choices."""
         return rows[rows.wording.isin([each.name for each in self.study.wordings])]
 
     def distributions(self) -> pd.DataFrame:
         """A line for each row and option."""
-        rows = self.rows[[*LABELS, *SETTING, "kind"]]
+        rows = self.rows[[*LABELS, *self.setting_columns, "kind"]]
         # As categories the labels cost a small integer a line, however long they are.
         table = rows.astype(dict.fromkeys(rows.columns, "category")).loc[rows.index.repeat(rows.n)]
         options = [np.tile(np.array(cell[0].options, object), len(cell)) for cell in self.found]

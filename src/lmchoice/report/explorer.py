@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lmchoice.answers import wording
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats
 from lmchoice.report.parts import Explorer
+from lmchoice.views import wording
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmchoice.answers import wording
 from lmchoice.answers.metrics import normalised, total_variation
 from lmchoice.answers.question import Aliases
 from lmchoice.errors import InputError
@@ -16,6 +15,7 @@ from lmchoice.report.parts import records
 from lmchoice.report.prose import counted, listed
 from lmchoice.results.metrics import RUN, weighted_means
 from lmchoice.results.results import Results
+from lmchoice.views import wording
 
 KIND = "survey comparison"
 

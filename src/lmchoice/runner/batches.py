@@ -5,17 +5,25 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, cast
 
-from lmchoice.answers.asking import route
+from lmchoice.answers.asking import check_search, route
 from lmchoice.answers.contract import Backend, Embeds, Model, Rendered, capabilities_of
 from lmchoice.answers.decoding import Decoding
-from lmchoice.answers.plan import Plan, added_tokens, plan
+from lmchoice.answers.plan import Plan, added_tokens, check_fits, plan
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Cost, Request
 from lmchoice.errors import InputError
 from lmchoice.runner import cells
 from lmchoice.runner.cells import AskCell, Cell, CheckCell, EmbedCell, Outcome, TextCell
-from lmchoice.runner.keys import check_keys, embedding_key, exact_keys, format_1_caps, reply_key
+from lmchoice.runner.keys import (
+    check_keys,
+    embedding_key,
+    exact_keys,
+    format_1_caps,
+    reply_key,
+    search_keys,
+)
 from lmchoice.runner.reading import exact_record
+from lmchoice.runner.searches import search_records
 from lmchoice.store.folder import RunFolder
 
 _BATCH_TOKENS = 3_000  # seconds of work on a CPU, which is the most that a crash loses
@@ -47,9 +55,11 @@ class Preparation:
         self._requests: dict[str, Request] = {}
         self._checks: dict[str, tuple[Plan, Decoding]] = {}
         self._texts: dict[str, str] = {}
+        self._searches: dict[tuple[str, ...], AskCell] = {}
         self.outcomes = list(map(self._outcome, asked))
         self.batches = [
             *self._exact_batches(),
+            *self._search_batches(),
             *self._reply_batches(),
             *self._check_batches(),
             *self._embedding_batches(),
@@ -65,13 +75,24 @@ class Preparation:
         if isinstance(cell, EmbedCell):
             self._texts[key := embedding_key(source, cell.text)] = cell.text
             return Outcome(source, Rendered(cell.text, (), raw=True), (key,))
-        return self._ask(cell) if isinstance(cell, AskCell) else self._check(cell)
-
-    def _ask(self, cell: AskCell) -> Outcome:
+        if isinstance(cell, CheckCell):
+            return self._check(cell)
         try:
-            way = route(self._backend, cell.question, cell.decodings, cell.sampling, cell.count)
+            return self._search(cell) if cell.search else self._ask(cell)
         except InputError as error:
             raise InputError(f"{cell.origin}: {error}" if cell.origin else str(error)) from None
+
+    def _search(self, cell: AskCell) -> Outcome:
+        check_search(self._backend, cell.question, len(cell.decodings), cell.sampling)
+        model = cast(Model, self._backend)
+        prompt = model.render(cell.question.prompt)
+        check_fits(model.context, len(prompt.tokens) + 1, "with an answer, the prompt")
+        self._searches[keys := search_keys(model.source, prompt, cell)] = cell
+        text = prompt.text if cell.keeps_prompt else ""
+        return Outcome(model.source, Rendered(text, (), prompt.raw, prompt.notes), keys)
+
+    def _ask(self, cell: AskCell) -> Outcome:
+        way = route(self._backend, cell.question, cell.decodings, cell.sampling, cell.count)
         source, keys, replies, prompts = self._backend.source, {}, 0, []
         if way.plan is not None:
             exact = exact_keys(source, way.plan, way.exact)
@@ -126,6 +147,11 @@ class Preparation:
                     cost = sum((each.cost for each in missing.values()), Cost())
                     tokens = sum(added_tokens(list(missing.values())))
                     yield Batch(tokens, cost, partial(_score, missing, decodings))
+
+    def _search_batches(self) -> Iterator[Batch]:
+        for keys, cell in self._searches.items():
+            if cell.search and keys[0] not in self._records:
+                yield Batch(cell.search.max_nodes, Cost(), partial(search_records, cell, keys))
 
     def _reply_batches(self) -> Iterator[Batch]:
         missing = [pair for pair in self._requests.items() if pair[0] not in self._records]

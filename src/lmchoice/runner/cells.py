@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan
-from lmchoice.answers.question import Question
+from lmchoice.answers.question import Question, Search
 from lmchoice.answers.replies import DEFAULT_SAMPLES, Request, Sampling
 from lmchoice.runner.models import ModelRef
 
@@ -22,6 +22,7 @@ class AskCell:
     sampling: Sampling = field(default_factory=Sampling)
     count: int = DEFAULT_SAMPLES
     keeps_prompt: bool = True  # in its outcome; a large survey's prompts would fill memory
+    search: Search | None = None  # if so, each setting gets a record of bounds
     origin: str = ""  # where the user wrote it, for an error to name
 
 

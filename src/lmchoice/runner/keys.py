@@ -10,13 +10,14 @@ from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan
 from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.replies import Request
-from lmchoice.runner.cells import GENERATIONS_A_RECORD, CheckCell
+from lmchoice.runner.cells import GENERATIONS_A_RECORD, AskCell, CheckCell
 from lmchoice.store.records import key_of
 
 # Raise one of these when a change gives other numbers, so that old records are not taken for new.
 _EXACT_METHOD = 1
 _NATURAL_EVENT = 1
 _SAMPLING_METHOD = 1
+_SEARCH_METHOD = 1
 
 
 def exact_keys(source: Source, planned: Plan, decodings: tuple[Decoding, ...]) -> tuple[str, ...]:
@@ -34,6 +35,17 @@ def exact_keys(source: Source, planned: Plan, decodings: tuple[Decoding, ...]) -
         event = [list(planned.answers.items()), planned.stop_tokens]
     asked = key_of("question", [_weights(source), planned.prompt.tokens, *event])
     return tuple(key_of("exact", [_EXACT_METHOD, asked, _setting(d)]) for d in decodings)
+
+
+def search_keys(source: Source, prompt: Rendered, cell: AskCell) -> tuple[str, ...]:
+    """Settings share one search, so each one's bounds depend on the others."""
+    assert cell.search is not None
+    question, limits = cell.question, cell.search
+    event = question.stop, question.options, question.aliases, question.rules_out_list
+    extent = limits.tolerance, limits.max_nodes, cell.sampling.max_tokens
+    settings = list(map(_setting, cell.decodings))
+    asked = key_of("question", [_weights(source), prompt.tokens, event, extent, settings])
+    return tuple(key_of("search", [_SEARCH_METHOD, asked, setting]) for setting in settings)
 
 
 def reply_key(source: Source, rendered: Rendered, request: Request) -> str:

@@ -15,6 +15,7 @@ from lmchoice.answers.from_replies import from_replies
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Reply
 from lmchoice.runner.cells import Outcome, record_keys
+from lmchoice.runner.searches import with_bounds
 from lmchoice.store.records import Records
 
 
@@ -73,7 +74,6 @@ def read_cell(
         else:
             joint, tied = np.array(stored[0]["joint"]), stored[0]["tied"]
             detours = tuple(Detour(tokens=(), **each) for each in stored[0].get("detours", ()))
-            found.append(
-                Distribution(question, joint, decoding, "exact", source, prompt, tied, detours)
-            )
+            d = Distribution(question, joint, decoding, "exact", source, prompt, tied, detours)
+            found.append(with_bounds(d, stored[0]) if key.startswith("search") else d)
     return found

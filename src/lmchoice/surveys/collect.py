@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -12,7 +12,6 @@ import pandas as pd
 from lmchoice.answers.events import LINE_STOP
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Cost, Sampling
-from lmchoice.answers.wording import quote
 from lmchoice.errors import InputError, keyword
 from lmchoice.runner.cells import AskCell, Outcome
 from lmchoice.runner.models import ModelRef, labelled
@@ -25,8 +24,10 @@ from lmchoice.surveys.questionnaire import Transcripts, stages
 from lmchoice.surveys.rows import Row, Rows
 from lmchoice.surveys.schema import Survey
 from lmchoice.surveys.stored import by_field
+from lmchoice.views.wording import quote
 
 PROMPTS_KEPT = 200  # rows whose prompt, as the model read it, is in the report
+_NO_ANSWER = "(none found)"
 _FORMAT_1_EXAMPLE_STOP = (*LINE_STOP, ".", ")")  # what the built-in survey had then
 
 
@@ -76,14 +77,17 @@ class SurveyJob:
         finished = [model for model in self._models if all(outcomes[model])]
         if not finished:
             raise self._runner.nothing_ran()
+        forms, rows = self.rows.forms, self.rows.rows
+        if self.survey.open:
+            forms, rows = self._with_answers([outcomes[model] for model in finished])
         return {
             "study": self.survey.as_stored(),
             "software": software(["torch", "transformers"]),
             "failures": self._runner.failures,
             "notes": [*self._notes, *self.rows.notes],
             "groups": self.rows.groups,
-            "forms": by_field(Form, self.rows.forms),
-            "rows": by_field(Row, self.rows.rows),
+            "forms": by_field(Form, forms),
+            "rows": by_field(Row, rows),
             "targets": by_field(PoolTarget, self._targets),
             "models": [self._index(model, outcomes[model]) for model in finished],
         }
@@ -103,6 +107,16 @@ class SurveyJob:
                 entries, question = map(index_entry, done), form.question(self.survey)
                 [result] = read_averaged(records, entries, question, shown, self.survey.settings)
                 going[model].draw(row, self.rows.rows[row].key, shown[0], result)
+
+    def _with_answers(self, outcomes: list[list[list[Outcome]]]) -> tuple[list[Form], list[Row]]:
+        """An open row is a question of its own. Its options are what any model was found to say."""
+        forms, rows, records = [], [], self._runner.folder.records
+        for number, (row, *by_model) in enumerate(zip(self.rows.rows, *outcomes, strict=True)):
+            found = (answer for [own] in by_model for answer in records[own.keys[0]]["answers"])
+            options = tuple(dict.fromkeys(found)) or (_NO_ANSWER,)
+            forms.append(replace(self.rows.forms[row.form], options=options))
+            rows.append(replace(row, form=number, question=f"row {row.name}"))
+        return forms, rows
 
     def _new_transcripts(self) -> dict[ModelRef, Transcripts]:
         respondents = self.rows.respondents
@@ -146,7 +160,10 @@ class _Cells(Sequence[AskCell]):
         self._starts = [0, *accumulate(rows.forms[rows.rows[row].form].showings for row in chosen)]
         self.shown = lru_cache(1)(self.shown)  # type: ignore[method-assign]
         count = survey.samples if survey.sampled else None
-        self._sampling = Sampling(count, survey.seed, survey.max_tokens)
+        self._sampling, self._search = (
+            Sampling(count, survey.seed, survey.max_tokens),
+            survey.search,
+        )
 
     def asked(self) -> Iterable[tuple[ModelRef, int]]:
         return ((model, row) for model in self._models for row in self._chosen)
@@ -169,5 +186,6 @@ class _Cells(Sequence[AskCell]):
             self._sampling,
             self._survey.samples,
             keeps_prompt=row < PROMPTS_KEPT and not showing,
+            search=self._search,
             origin=self._rows.where(row),
         )

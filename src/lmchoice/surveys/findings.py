@@ -7,11 +7,11 @@ import pandas as pd
 
 from lmchoice.answers.distribution import BARELY_ANSWERED, LOW_MASS
 from lmchoice.answers.reader import MISSES
-from lmchoice.answers.wording import mass, percent, quote
 from lmchoice.report.prose import counted
 from lmchoice.surveys.pools import EVERYONE
 from lmchoice.surveys.results import SurveyResults
 from lmchoice.surveys.tables import FACTORS, MOSTLY
+from lmchoice.views.wording import mass, percent, quote
 
 Tables = Mapping[str, pd.DataFrame]
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from lmchoice.answers.options_file import as_typed, read_aliases, read_options
 from lmchoice.answers.orders import design_of, fixing_option
 from lmchoice.answers.question import (
     OPTIONS_HERE,
@@ -17,6 +16,7 @@ from lmchoice.answers.question import (
     integer_range,
 )
 from lmchoice.errors import InputError
+from lmchoice.options_file import as_typed, read_aliases, read_options
 from lmchoice.surveys import lists
 from lmchoice.surveys.schema import Survey
 from lmchoice.surveys.sheet import Place, Sheet
@@ -39,6 +39,7 @@ class Form:
             survey.stop,
             survey.labels,
             survey.orders,
+            open=survey.open,
             aliases=self.aliases,
             extract=survey.extract,
         )
@@ -118,14 +119,16 @@ class Forms:
         self, listed: tuple[str, ...], cell: str, scored: str, aliased: str, prefilled: bool
     ) -> int:
         options = self.usual
-        if listed or cell:
+        if self._survey.open:
+            options = ()
+        elif listed or cell:
             options = lists.options(listed or lists.split(cell), bool(self._survey.labels))
         if options is None:
             raise InputError(
                 "there are no options: give a column `options`, or set them in the study"
             )
         aliases = self._read_aliases(options, aliased)
-        form = Form(options, self._read_scores(options, scored), prefilled, aliases)
+        form = Form(options, self._read_scores(options, scored) or None, prefilled, aliases)
         form = replace(form, showings=len(design_of(form.question(self._survey)).showings))
         if self._numbers.setdefault(form, len(self.all)) == len(self.all):
             self.all.append(form)

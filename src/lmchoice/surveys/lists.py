@@ -5,9 +5,9 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from lmchoice.answers.options_file import as_typed
 from lmchoice.answers.question import as_options
 from lmchoice.errors import InputError
+from lmchoice.options_file import as_typed
 from lmchoice.runner.yaml_pitfalls import comma_in_number
 
 Number = Callable[[str], float]  # reads a number as its table writes them, or raises ValueError

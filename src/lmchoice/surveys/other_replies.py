@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from lmchoice.answers import wording
 from lmchoice.answers.distribution import LOW_MASS, Distribution
+from lmchoice.views import wording
 
 _LISTED = 100  # replies, for each model and setting
 _LONGEST = 300  # characters of a reply

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmchoice.answers import wording
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.reader import MISSES
 from lmchoice.report.explorer import Bars, View, explorer
@@ -30,6 +29,7 @@ from lmchoice.surveys.collect import PROMPTS_KEPT
 from lmchoice.surveys.other_replies import said_instead
 from lmchoice.surveys.results import SurveyResults
 from lmchoice.surveys.tables import Analysis, analyse
+from lmchoice.views import wording
 
 _CHARTED_NUMBERS = 200_000  # in each of the page's two charts
 _UNFOLDED = 30  # lines of a table

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from lmchoice.answers import wording
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.orders import shown_questions
 from lmchoice.answers.question import Question
@@ -19,6 +18,7 @@ from lmchoice.surveys.pools import Pool, PoolTarget, pools
 from lmchoice.surveys.rows import Row
 from lmchoice.surveys.schema import Survey
 from lmchoice.surveys.stored import restored, restored_forms
+from lmchoice.views import wording
 
 
 class SurveyResults:

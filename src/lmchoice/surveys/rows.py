@@ -8,10 +8,10 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from lmchoice.answers.options_file import as_typed
 from lmchoice.answers.orders import shown_questions
 from lmchoice.answers.question import OPTIONS_HERE, Prompt, Question
 from lmchoice.errors import InputError
+from lmchoice.options_file import as_typed
 from lmchoice.surveys.forms import Form, Forms
 from lmchoice.surveys.limits import check_size
 from lmchoice.surveys.prompts import Prompts
@@ -98,7 +98,7 @@ class Rows:
 
     def _targets(self, forms: list[int]) -> list[Target | None]:
         """Each row's own. A cell is read once for each form that it comes with."""
-        if not (column := self.sheet.playing("target")):
+        if self._survey.open or not (column := self.sheet.playing("target")):
             return [None] * len(forms)
         reader = TargetReader(self._survey, self.forms, column.table.stored.number)
         cells = [(column[place], form) for place, form in zip(self._places, forms, strict=True)]

@@ -15,7 +15,14 @@ from pydantic import (
 
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.messages import Message
-from lmchoice.answers.question import Labels, Prompt, as_options, check_listing, typed_orders
+from lmchoice.answers.question import (
+    Labels,
+    Prompt,
+    Search,
+    as_options,
+    check_listing,
+    typed_orders,
+)
 from lmchoice.answers.reader import check_extract
 from lmchoice.answers.replies import DEFAULT_SAMPLES, MAX_SAMPLES
 from lmchoice.runner.settings import (
@@ -98,6 +105,9 @@ class Survey(Study):
     decodings: Decodings = (DecodingEntry(),)
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] = DEFAULT_SAMPLES
     sampled: bool = False
+    open: bool = False
+    tolerance: float | None = None
+    max_nodes: int | None = None
     max_tokens: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     exclude: Share = 1e-4
     draws: Annotated[int, Field(ge=2, le=10**12)] | None = None
@@ -122,6 +132,10 @@ class Survey(Study):
             raise ValueError("give the options in one way: options, options_file or range")
         if self.max_flip_rate is not None and self.orders in (None, 1):
             raise ValueError("a threshold on the flip rate needs `orders`")
+        if self.search and self.open and (self.options or self.options_file or self.range):
+            raise ValueError("`open` finds the answers itself: leave out the options")
+        if self.open and (self.respondent or self.target or self.targets or self.aliases):
+            raise ValueError("`open` has no options for a target, an alias or a questionnaire")
         if self.respondent and (len(self.settings) > 1 or self.raw):
             raise ValueError(
                 "`respondent` makes a chat of earlier answers: it needs one setting, and no `raw`"
@@ -132,6 +146,10 @@ class Survey(Study):
         """Plain data for the run folder, which keeps no table."""
         names = [each if isinstance(each, str) else "a DataFrame" for each in self.table]
         return self.model_dump(mode="json", exclude={"rows", "table"}) | {"table": names}
+
+    @property
+    def search(self) -> Search | None:
+        return Search.of(self.open, self.tolerance, self.max_nodes)
 
     @property
     def texts(self) -> dict[str, str]:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmchoice.answers.wording import percent, quote
 from lmchoice.results.metrics import RUN
 from lmchoice.surveys.pools import EVERYONE
 from lmchoice.surveys.results import SurveyResults
 from lmchoice.surveys.tables import MOSTLY
+from lmchoice.views.wording import percent, quote
 
 # What to call the figure that each one is held against.
 _FIGURES = {"max_tv": "TV", "min_valid_mass": "valid mass", "max_flip_rate": "the flip rate"}

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lmchoice.errors import InputError
+from lmchoice.errors import ColumnError, InputError
 from lmchoice.tables.numerals import decimal_marks, number
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -168,8 +168,8 @@ def as_text(cell: object) -> str:
     return str(cell)
 
 
-def lacking(source: str, missing: Sequence[str], present: Sequence[str]) -> InputError:
+def lacking(source: str, missing: Sequence[str], present: Sequence[str]) -> ColumnError:
     listed = ", ".join(repr(name[:40]) for name in present[:20]) + ", ..." * (len(present) > 20)
-    return InputError(
+    return ColumnError(
         f"{source} has no column {' or '.join(map(repr, missing))}; its columns are {listed}"
     )

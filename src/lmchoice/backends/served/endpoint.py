@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from lmchoice.backends.access import Access
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 
 _HARMLESS_HEADERS = {
     "host",
@@ -71,7 +71,7 @@ class Endpoint:
             return f"check {self.key_variable}"
         return (
             f"{self.key_variable} is not sent to a host that only a study file names; "
-            "to send it, give the same address with --base-url"
+            f"to send it, give the same address with {keyword('base_url')}"
         )
 
 

@@ -2,8 +2,8 @@
 
 from jinja2 import Environment
 
-from lmchoice.answers import wording
 from lmchoice.answers.distribution import LOW_MASS, Distribution
+from lmchoice.views import wording
 
 _PAGE = Environment(autoescape=True).from_string("""
 <div style="font: 13px sans-serif; max-width: 42em">

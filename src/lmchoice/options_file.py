@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path
 
 from lmchoice.answers.question import MAX_OPTIONS, as_options
-from lmchoice.errors import InputError
+from lmchoice.errors import ColumnError, InputError
 
 _TABLES = {".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".json", ".jsonl"}
 
@@ -16,11 +16,9 @@ def read_options(path: Path) -> tuple[str, ...]:
     if path.suffix.lower() in _TABLES:
         try:
             cells = read_table(path, ["option"]).text("option", blanks=True).tolist()
-        except InputError as error:
-            hint = ". A bare list, one option a line, goes in a .txt file" * (
-                "no column" in str(error)
-            )
-            raise InputError(f"{error}{hint}") from error
+        except ColumnError as error:
+            hint = "A bare list, one option a line, goes in a .txt file"
+            raise InputError(f"{error}. {hint}") from error
     else:
         text = decode(read_bytes(path), str(path))
         if text.count("\n") > 10 * MAX_OPTIONS:

@@ -1,0 +1,1 @@
+"""How a distribution is told, in a terminal, a notebook or a report."""
