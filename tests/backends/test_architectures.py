@@ -50,6 +50,19 @@ def test_other_architectures_go_step_by_step_and_agree(tmp_path, kind):
     check(tiny.save(tmp_path, kind), passes.stepwise_pass)
 
 
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2"])
+@pytest.mark.parametrize("count", [1, 3, 9])
+def test_replies_past_a_sliding_window_follow_the_same_logits_as_exact_results(
+    tmp_path, kind, count
+):
+    folder = tiny.save(tmp_path, kind)
+    model, oracle = lmchoice.load(folder), Oracle(folder, ENDS)
+    prompt = tuple(oracle.prompt(TEXT))
+    [reply] = set(model.generate(prompt, Decoding(0), 12, count=count))
+    logits = oracle.network(torch.tensor([prompt + reply]), use_cache=False).logits
+    assert tuple(logits[0, len(prompt) - 1 : -1].argmax(-1).tolist()) == reply
+
+
 def test_mistral_with_a_sentencepiece_tokenizer(tmp_path):
     tokenizer = tiny.sentencepiece_tokenizer(tmp_path / "pieces")
     folder = tiny.save(tmp_path / "model", "mistral", tokenizer)

@@ -58,6 +58,9 @@ class Runner:
         self.admit(self._costs(works))
         unfinished = [work for work in works if work.count]
         spread = [work for work in unfinished if self._is_remote(work.ref)]
+        for ref in (work.ref for work in unfinished if self.options.cluster):
+            if ref.loaded and not ref.is_served:
+                self.progress.say(f"{ref.label} is already loaded, so it runs here and not on Ray.")
         with self.progress.tracking(sum(work.size for work in unfinished)):
             if self.options.cluster and spread:
                 with self.progress.part("Ray", sum(work.size for work in spread)):

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor
-from transformers import GenerationConfig
+from transformers import DynamicCache, GenerationConfig
 
 from lmchoice.answers.contract import Tokens
 from lmchoice.answers.decoding import STEPS, Decoding
 from lmchoice.backends.huggingface.passes import Budget, forward, size_in_bytes
+from lmchoice.backends.huggingface.tree_pass import ignores_window
 from lmchoice.errors import ModelError
 
 _WARPERS = {
@@ -82,20 +83,24 @@ class Generator:
                 # A network that cannot ignore padding takes prompts of one length together.
                 mixed.setdefault((length, 0 if self.pads else len(prompt)), []).extend(places)
             elif self.cached and len(places) > 1 and len(prompt) > 1:
-                cache = forward(self.network, [list(prompt[:-1])], keep=1, use_cache=True).cache
+                cache = self._cache_of(prompt[:-1])
                 yield from self._batches(jobs, places, size_in_bytes(cache) / len(prompt), cache)
             else:
                 yield from self._batches(
                     jobs, places, 2 * self.budget.cache_bytes / self.budget.tokens
                 )
         for places in mixed.values():
-            cache = (
-                forward(self.network, [[0]], keep=1, use_cache=True).cache
-                if len(places) > 1
-                else None
-            )
+            cache = self._cache_of((0,)) if len(places) > 1 else None
             longest_first = sorted(places, key=lambda place: -len(jobs[place].prompt))
             yield from self._batches(jobs, longest_first, size_in_bytes(cache))
+
+    def _new_cache(self) -> DynamicCache | None:
+        """None leaves it to the network."""
+        return DynamicCache() if self.cached and ignores_window(self.network) else None
+
+    def _cache_of(self, tokens: Tokens) -> Any:
+        empty = self._new_cache()
+        return forward(self.network, [list(tokens)], keep=1, use_cache=True, cache=empty).cache
 
     def _batches(
         self, jobs: Sequence[Job], places: list[int], token_bytes: float, cache: Any = None
@@ -120,9 +125,11 @@ class Generator:
             [(pad,) * (width - len(job.prompt)) + job.prompt for job in jobs], device=device
         )
         real = torch.tensor([len(job.prompt) for job in jobs], device=device)
-        begun = {} if cache is None else {"cache": deepcopy(cache)}
-        for copy in begun.values():
-            copy.reorder_cache(torch.zeros_like(real))
+        if cache is None:
+            cache = self._new_cache()
+        else:
+            cache = deepcopy(cache)
+            cache.reorder_cache(torch.zeros_like(real))
         settings = GenerationConfig(
             max_new_tokens=jobs[0].length,
             eos_token_id=sorted(self.ends) or None,
@@ -134,7 +141,7 @@ class Generator:
             generation_config=settings,
             attention_mask=(torch.arange(width, 0, -1, device=device) <= real[:, None]).long(),
             logits_processor=transformers.LogitsProcessorList([_Draw(jobs, width)]),
-            **begun,
+            **({} if cache is None else {"cache": cache}),
         )
         return [self._through_first_end(row) for row in output[:, width:].tolist()]
 

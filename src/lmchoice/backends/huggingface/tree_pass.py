@@ -114,6 +114,12 @@ def sees_whole_paths(network: Any, tree: TokenTree) -> bool:
     return (window := _window(network)) is None or max(tree.depths) < window
 
 
+def ignores_window(network: Any) -> bool:
+    """Its attention lacks the config's sliding window, which a default cache would keep to."""
+    windowed = network.config.model_type in _MASK_BY_LAYER | _WINDOW_EVERYWHERE
+    return supports(network) and not windowed and _window(network) is not None
+
+
 def _window(network: Any) -> int | None:
     return getattr(network.config.get_text_config(), "sliding_window", None)
 
