@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test test-slow test-all lint bench constraints
 
 demo: .venv/ready
 	$(BIN)/lmchoice pick HuggingFaceTB/SmolLM2-360M-Instruct \
 		"Is the sun a planet? Answer yes or no." --option yes --option no
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: .venv/ready
+	$(BIN)/pytest -m slow
+
+test-all: test test-slow
 
 lint: .venv/ready
 	$(BIN)/ruff check .
