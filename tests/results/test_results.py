@@ -185,3 +185,10 @@ def test_kl_is_from_the_target_or_from_uniform_and_blank_where_infinite(tmp_path
     assert np.isnan(aimed.rows.kl[1])
     assert free.rows.kl[0] == pytest.approx(free[0].entropy_deficit)
     assert "kl" in free.metrics.metric.tolist()
+
+
+def test_a_pool_of_right_answers_has_no_kl_in_which_errors_cancel():
+    judged = lmchoice.pick_many(Liker(), FRAME.assign(target=FRUIT[:2]), FRUIT[:2], **SURVEY)
+    pooled = judged.tables["questions"]
+    assert pooled.tv.notna().all()
+    assert pooled.kl.isna().all()

@@ -66,7 +66,9 @@ def tabled(
     caption: str, frame: pd.DataFrame, file: str | None = None, *, folded: bool = False
 ) -> list[Part]:
     """A tidy table with its column names as words, or nothing if it is empty."""
-    shown = frame.rename(columns=lambda name: re.sub(r"\btv\b", "TV", name.replace("_", " ")))
+    shown = frame.rename(
+        columns=lambda name: re.sub(r"\b(tv|kl)\b", lambda m: m[0].upper(), name.replace("_", " "))
+    )
     return [] if frame.empty else [Table(caption, shown, file, folded)]
 
 

@@ -87,7 +87,7 @@ class Pooling:
             figures["tv"] = self._held(total_variation, self._p, self._shares)
             uniform = np.full(self._p.shape, 1 / p.shape[1])
             figures["uniform_tv"] = self._held(total_variation, uniform, self._shares)
-            figures["noise_tv"] = np.full(len(p), np.nan)
+            figures["noise_tv"] = figures["kl"] = np.full(len(p), np.nan)  # KL is infinite
             if (scores := self._form.scores) is not None:
                 figures["wasserstein"] = self._held(
                     lambda p, target: wasserstein(p, target, scores), self._p, self._shares
