@@ -51,14 +51,14 @@ class _WithDryRun(Protocol[_Arguments, _Result_co]):
     def __call__(self, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result_co: ...
 
 
-def _with_dry_run(
+def with_dry_run(
     function: Callable[_Arguments, _Result_co | Cost],
 ) -> _WithDryRun[_Arguments, _Result_co]:
     """For type checkers only: the function gives a `Cost` just where `dry_run=True`."""
     return cast(_WithDryRun[_Arguments, _Result_co], function)
 
 
-@_with_dry_run
+@with_dry_run
 def pick(
     model: Backend | DeferredModel | str | os.PathLike[str],
     prompt: str | Conversation,
@@ -146,7 +146,7 @@ def pick(
     return results if isinstance(results, Cost) else results[0]
 
 
-@_with_dry_run
+@with_dry_run
 def sweep(
     model: Backend | DeferredModel | str | os.PathLike[str],
     prompt: str | Conversation,

@@ -1,8 +1,10 @@
 """`lmchoice.pick_many`: a survey as a function."""
 
+import inspect
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ import pandas as pd
 from lmchoice.answers.decoding import Decoding, Stack
 from lmchoice.answers.messages import Conversation, as_messages
 from lmchoice.answers.question import Labels, Orders, as_aliases, as_options
-from lmchoice.answers.replies import Meter
+from lmchoice.answers.replies import Cost, Meter
+from lmchoice.api import with_dry_run
 from lmchoice.backends.access import Access
 from lmchoice.cluster import connect
 from lmchoice.errors import InputError, LmchoiceError, ModelError
@@ -19,7 +22,7 @@ from lmchoice.kinds import PathLike
 from lmchoice.results.results import Results
 from lmchoice.runner.runner import Runner, RunOptions
 from lmchoice.runner.studyfile import StudyFile
-from lmchoice.store.folder import memory_folder, open_folder, rescue
+from lmchoice.store.folder import is_run_folder, memory_folder, open_folder, rescue
 from lmchoice.studies import Model, model_refs, write_report
 from lmchoice.surveys.collect import SurveyJob
 from lmchoice.surveys.reading import read_results, row_numbers, with_columns
@@ -29,6 +32,7 @@ Prompts = Iterable[str | Conversation] | pd.DataFrame | PathLike
 Options = Iterable[int | str]
 
 
+@with_dry_run
 def pick_many(
     model: Model | Sequence[Model],
     prompts: Prompts,
@@ -66,8 +70,9 @@ def pick_many(
     timeout: float = Access.timeout,
     ray: str | None = None,
     quiet: bool = False,
+    dry_run: bool = False,
     **survey_keys: Any,
-) -> Results:
+) -> Results | Cost:
     """`pick` for each of many prompts. Those that begin alike share the model's work.
 
     Args:
@@ -109,8 +114,10 @@ def pick_many(
         timeout: Seconds to wait for one of its answers.
         ray: The address of a Ray cluster, for local models given by name.
         quiet: Show no progress and no notes.
+        dry_run: Compute nothing, and give the `Cost` of what servers would still be sent.
         **survey_keys: Any other key of a survey, such as `groups`, `columns` or `respondent`.
     """
+    _check_names(survey_keys)
     models = model_refs(model)
     if any(ref.loaded for ref in models) and (device, base_url, max_requests) != (
         "auto",
@@ -130,10 +137,14 @@ def pick_many(
     survey = survey.model_copy(update={"template_args": dict(template_args or {})})
     limits = concurrency, timeout, Meter(max_requests)
     access = Access(None, device, "auto", trust_remote_code, base_url, None, *limits)
+    if dry_run and out is not None and not is_run_folder(Path(out)):
+        out = None
     opened = memory_folder("survey") if out is None else open_folder(Path(out), create="survey")
     with connect(ray) as cluster, opened as folder:
         runner = Runner(folder, survey.precision, RunOptions(access, quiet=quiet, cluster=cluster))
         job = SurveyJob(survey, runner, models, notes_unused=False)
+        if dry_run:
+            return _cost(job, runner)
         folder.manifest.contents = _collected(job, runner)
         if out is not None:
             folder.save_manifest()
@@ -142,6 +153,13 @@ def pick_many(
     for note in results.notes:
         runner.progress.say(note)
     return with_columns(results, job.given if given is None else given)
+
+
+def _check_names(survey_keys: Iterable[str]) -> None:
+    known = [*inspect.signature(pick_many).parameters, *Survey.model_fields]
+    for name in (name for name in survey_keys if name not in known):
+        [nearest] = get_close_matches(name, known, n=1, cutoff=0)
+        raise InputError(f"pick_many has no keyword {name!r}; did you mean {nearest!r}?")
 
 
 def _decoding_keys(one: Decoding, several: Iterable[Decoding] | str | None) -> dict[str, Any]:
@@ -219,6 +237,13 @@ def _as_whole_prompts(
             raise InputError(f"prompt {number}: {error}") from None
         conversations.append([{"role": role, "content": content} for role, content in turns])
     return pd.DataFrame({"messages": conversations}), texts | {"literal": True}
+
+
+def _cost(job: SurveyJob, runner: Runner) -> Cost:
+    costs = job.costs()
+    if runner.errors:
+        raise runner.errors[0]
+    return sum(costs.values(), Cost())
 
 
 def _collected(job: SurveyJob, runner: Runner) -> dict[str, Any]:

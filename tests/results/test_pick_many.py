@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -170,7 +171,7 @@ def test_a_questionnaires_answers_are_drawn_and_change_what_follows(tiny_model):
         (pd.DataFrame({"prompt": ["a", None]}), {}, "row 2: the prompt is empty"),
         (pd.DataFrame({"text": ["a"]}), {}, "needs a column 'prompt', and the columns are 'text'"),
         (pd.DataFrame({"prompt": ["a"]}), {"truth": "gold"}, "needs a column 'gold'"),
-        (["a"], {"temprature": 1}, "unknown key 'temprature'"),
+        (["a"], {"temprature": 1}, "did you mean 'temperature'"),
         (["a"], {"temperature": 2, "decodings": "standard"}, "either decodings"),
         (["a"], {"max_requests": 5}, "to `load`"),
         (["a"], {"respondent": "prompt", "decodings": "standard"}, "needs one setting"),
@@ -209,9 +210,28 @@ def test_with_no_options_each_rows_answers_are_found(smol, tmp_path):
         assert d.options == alone.options[:100]
         np.testing.assert_allclose([d.joint, d.ceiling], [alone.joint[:100], alone.ceiling[:100]])
     assert results.rows["mode"][0] == "Blue"
+    assert results.rows.tv.isna().all()
     assert "Blue" in (tmp_path / "report.html").read_text()
 
 
 def test_an_open_row_may_find_nothing(tiny_model, tmp_path):
     results = lmchoice.pick_many(tiny_model, ["a"], temperature=0, max_nodes=1, out=tmp_path)
     assert (results[0].mode, results.rows.valid_mass[0]) == (None, 0)
+
+
+def test_a_dry_run_counts_what_is_still_to_buy_and_writes_nothing(tmp_path):
+    with Fake(Parrot("1")) as server:
+        keywords = {"base_url": f"{server.url}/v1", "samples": 3, "out": tmp_path / "run"}
+        ask = partial(lmchoice.pick_many, "openai:m", options=[1, 2], quiet=True, **keywords)
+        assert ask(["a", "b"], dry_run=True).requests == 6
+        assert (server.answered, list(tmp_path.iterdir())) == (0, [])
+        ask(["a"])
+        assert ask(["a", "b"], dry_run=True).requests == 3
+
+
+def test_an_index_may_repeat_a_column():
+    frame = pd.DataFrame({"likes": ["fig=40", "pear=40"], "who": ["a", "b"]})
+    indexed = frame.set_index("likes", drop=False).set_index("who", append=True)
+    results = lmchoice.pick_many(Liker(), indexed, FRUIT, **LISTED)
+    assert results.rows["mode"].tolist() == FRUIT
+    assert results.rows.index.equals(indexed.index)

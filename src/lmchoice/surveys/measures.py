@@ -18,10 +18,10 @@ NAMES = (
 POOL_NAMES = "answered", "tv_upper", "shares_tv"
 
 
-def measure(answer: Answer, has_targets: bool) -> dict[str, object]:
+def measure(answer: Answer, from_uniform: bool) -> dict[str, object]:
     """Each of `NAMES` that applies, with an entry for each setting.
 
-    TV is from uniform unless the survey `has_targets`. Nothing else takes uniform for a target.
+    Distances are `from_uniform`, or from any target. Nothing else takes uniform for a target.
     """
     p, options, target = answer.probabilities, answer.form.options, answer.target
     figures: dict[str, object] = {
@@ -30,7 +30,7 @@ def measure(answer: Answer, has_targets: bool) -> dict[str, object]:
         "p_mode": p.max(1),
     }
     sampled = np.isfinite(answer.replies) & (answer.replies > 0) & ~np.isnan(p[:, 0])
-    goal = target if has_targets else np.full(p.shape, 1 / len(options))
+    goal = np.full(p.shape, 1 / len(options)) if from_uniform else target
     if goal is not None:
         figures |= {name: distance(p, goal) for name, distance in metrics.DISTANCES.items()}
         figures["uniform_tv"] = metrics.total_variation(goal)  # what a blind guess would score

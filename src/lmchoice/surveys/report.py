@@ -123,7 +123,7 @@ def _questions(
     views = [
         View(
             (model, pool.question, pool.group),
-            _bars(answer, results.has_targets, analysis.kinds[model]),
+            _bars(answer, results.from_uniform, analysis.kinds[model]),
             [""] * len(results.settings),
             target=answer.target,
         )
@@ -135,9 +135,9 @@ def _questions(
     yield from _table("Every question and group", analysis.tables, "questions")
 
 
-def _bars(answer: Answer, has_targets: bool, kinds: list[str]) -> list[Bars]:
-    measured, bars = pd.DataFrame(measures.measure(answer, has_targets)), []
-    goal = "the target" if has_targets else "uniform"
+def _bars(answer: Answer, from_uniform: bool, kinds: list[str]) -> list[Bars]:
+    measured, bars = pd.DataFrame(measures.measure(answer, from_uniform)), []
+    goal = "uniform" if from_uniform else "the target"
     for p, kind, line in zip(answer.probabilities, kinds, measured.to_dict("records"), strict=True):
         parts = [kind, f"valid mass {wording.mass(line['valid_mass'])}"]
         parts += [f"TV from {goal} {line['tv']:.3f}"] if pd.notna(line.get("tv")) else []
@@ -218,7 +218,7 @@ def _rows(results: SurveyResults, analysis: Analysis) -> Iterator[Part]:
     for model, rows in analysis.first_rows.items():
         for row, found in zip(results.rows, rows, strict=False):
             answer = results.answer(row, found)
-            plain = _bars(answer, results.has_targets, analysis.kinds[model])
+            plain = _bars(answer, results.from_uniform, analysis.kinds[model])
             bars = [
                 replace(each, interval=d.interval, prompt=d.prompt.text)
                 for each, d in zip(plain, found, strict=True)

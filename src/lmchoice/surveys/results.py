@@ -32,6 +32,8 @@ class SurveyResults:
         self.models: list[dict[str, Any]] = self.contents["models"]
         self._targets = restored(PoolTarget, self.contents["targets"])
         self.has_targets = bool(self._targets) or any(row.target for row in self.rows)
+        # The answers that an open search happened to find have no uniform to speak of.
+        self.from_uniform = not (self.has_targets or self.survey.open)
 
     @cached_property
     def pools(self) -> list[Pool]:

@@ -166,7 +166,7 @@ class _Lines:
         about["served_as"] = [d.source.revision for d in results]
         if audits := [_audited(d.audit) for d in results if d.audit]:
             about |= {name: [each.get(name) for each in audits] for name in _AUDITED}
-        self._by_setting("rows", about | measures.measure(answer, self.results.has_targets))
+        self._by_setting("rows", about | measures.measure(answer, self.results.from_uniform))
         for number, (setting, d) in enumerate(zip(self._settings, results, strict=True)):
             common = {"model": self._model, "decoding": setting, "row": row.name, "kind": d.kind}
             lower, upper = d.interval or (None, None)
@@ -188,7 +188,7 @@ class _Lines:
             "weight": sum(self.results.rows[index].weight for index in pool.rows),
             "kind": list(kinds),
         }
-        measured = measures.measure(answer, self.results.has_targets)
+        measured = measures.measure(answer, self.results.from_uniform)
         self._by_setting("questions", about | counted | measured)
         for number, (setting, kind) in enumerate(zip(self._settings, kinds, strict=True)):
             shares = {

@@ -95,8 +95,9 @@ def _parquet(data: bytes, source: str) -> pd.DataFrame:
 
 
 def _typed(frame: pd.DataFrame, source: str, keep_empty: bool) -> Table:
-    """Rows are counted from 1. A named index is a column like any other."""
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    """Rows are counted from 1. A named index is a column too, unless one has its name."""
+    if named := [n for n in frame.index.names if n is not None and n not in frame.columns]:
+        frame = frame.reset_index(named, allow_duplicates=True)
     frame = frame.set_axis(range(1, len(frame) + 1)).rename(
         columns=lambda c: as_text(str(c)).strip()
     )
