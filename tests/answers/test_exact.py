@@ -52,6 +52,7 @@ def test_smollm2_agrees_on_words_with_a_system_message_and_a_text_stop(smol, smo
     assert_agrees([found], smol_oracle, smol_oracle.prompt(text, system="Be brief."), ["end", "."])
 
 
+@pytest.mark.slow
 def test_gpt2_agrees_with_the_oracle():
     name, text = "openai-community/gpt2", "Dice rolls:\nFirst: 4\nSecond: 2\nThird:"
     found = lmchoice.sweep(

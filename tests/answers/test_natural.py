@@ -165,6 +165,7 @@ def natural_joint(oracle, prompt, option, decoding):
     ("text", "options"),
     [("Is ice cold? Say yes or no.", ["yes", "no"]), ("Pick 2, 7 or 27.", ["2", "7", "27"])],
 )
+@pytest.mark.slow
 def test_a_real_model_agrees_with_plain_passes_over_every_spelling(smol, text, options):
     oracle = Oracle(SMOL, ["<|im_end|>"])
     oracle.texts = oracle.tokenizer.batch_decode([[i] for i in range(len(oracle.tokenizer))])
@@ -182,6 +183,7 @@ def test_a_real_model_agrees_with_plain_passes_over_every_spelling(smol, text, o
         ("Pick a number from 1 to 5. Reply with just the number.", range(1, 6)),
     ],
 )
+@pytest.mark.slow
 def test_real_replies_open_as_the_exact_result_says(smol, text, options):
     exact, strict = (lmchoice.pick(smol, text, options, stop=s) for s in (None, ["end", "newline"]))
     opened = lmchoice.pick(smol, text, options, samples=800, max_tokens=5).sample.opening_counts
@@ -194,6 +196,7 @@ WITHOUT_WINDOW = {"mistral": {"sliding_window": 200}, "gemma3_text": {"sliding_w
 
 
 @pytest.mark.parametrize("kind", [*tiny.TREE, "lfm2", "mamba", "bloom"])
+@pytest.mark.slow
 def test_rounds_give_what_plain_passes_do(tmp_path, kind, monkeypatch):
     monkeypatch.setattr(block_attention, "_WORTH_A_TRUNK", 100)
     model = lmchoice.load(tiny.save(tmp_path, kind, **WITHOUT_WINDOW.get(kind, {})))

@@ -70,6 +70,7 @@ def test_the_chart_shows_bars_and_the_headline(cli, smol):
         ("What is the capital of France?", "--option Paris --option Rome --stop .", "--prefill"),
     ],
 )
+@pytest.mark.slow
 def test_following_the_advice_raises_valid_mass(cli, text, flags, advised):
     command = "pick", SMOL, text, *shlex.split(flags)
     shown = cli(*command).out

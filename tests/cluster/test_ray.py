@@ -13,6 +13,8 @@ from lmchoice import InputError, ServiceError, cluster
 from lmchoice.cluster import Needs, connect
 from lmchoice.decisions.seu.planning import Design
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def kill_a_worker(monkeypatch, tmp_path):

@@ -23,6 +23,8 @@ from lmchoice.decisions.seu import nuts, power, recovery
 from lmchoice.decisions.seu.planning import Design
 from lmchoice.decisions.seu.settings import Sampler
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "=<img src=x onerror=alert(1)>\x1b[31m$_$"
 CONDITIONS = [
     plain.condition(t, 40 / (1 + t), 30 / (1 + t), name=name, temperature=t, menus=30)

@@ -20,6 +20,8 @@ from lmchoice.decisions.seu.posterior import sample
 from lmchoice.decisions.seu.presets import PRESETS
 from lmchoice.decisions.seu.settings import Plan, Sampler
 
+pytestmark = pytest.mark.slow
+
 QUICK = Sampler(chains=2, tune=250, draws=500, rough=True)
 
 

@@ -17,6 +17,8 @@ from lmchoice.decisions.seu.presets import PRESETS
 from lmchoice.decisions.seu.prior_predictive import maximiser_rates
 from lmchoice.decisions.seu.settings import Sampler
 
+pytestmark = pytest.mark.slow
+
 TEMPERATURES = [0, 0.3, 0.7, 1, 1.5]
 TAGS = ["T0_0", "T0_3", "T0_7", "T1_0", "T1_5"]
 

@@ -3,8 +3,11 @@
 import json
 
 import pandas as pd
+import pytest
 
 import lmchoice
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_papers_prompts_give_the_papers_rows(shared, tmp_path):

@@ -25,6 +25,8 @@ from lmchoice.backends.huggingface.checkpoint import Checkpoint
 from lmchoice.backends.huggingface.model import HuggingFaceModel
 from lmchoice.store.folder import open_folder
 
+pytestmark = pytest.mark.slow
+
 WORDING = {"name": "w", "chat": "Pick 1 to {N}", "prefill": "A:", "base": "1 to {N}:"}
 
 

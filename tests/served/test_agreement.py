@@ -17,6 +17,8 @@ from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.replies import Sampling
 from lmchoice.answers.validation import agreement, count_answers
 
+pytestmark = pytest.mark.slow
+
 DIGITS = Question(Prompt("Pick"), tuple(map(str, [1, 2, 3, 4, 5, 11, 12, 21, 22])))
 REAL = Question(
     Prompt("Pick a number from 1 to 4.", system="Be brief.", prefill="Number:"), tuple("1234"), LINE

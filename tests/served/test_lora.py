@@ -8,6 +8,8 @@ from gguf_file import write_adapter
 
 import lmchoice
 
+pytestmark = pytest.mark.slow
+
 
 def ask(model):
     return lmchoice.pick(model, "The sky is", ["blue"], raw=True, stop=".")

@@ -234,6 +234,7 @@ def test_no_key_goes_to_a_host_that_only_a_study_file_names(tmp_path, keys, monk
     assert f"{keys}-{service.upper()}" in asked
 
 
+@pytest.mark.slow
 def test_after_kill_9_only_the_requests_in_flight_are_repeated(tmp_path):
     study = write_study(tmp_path / "s.yaml", {"tuned": "openai:m"}, ranges=[1000], samples=300)
     with Fake(Parrot("{}"), latency=0.03) as server:
@@ -262,6 +263,7 @@ def test_sampling_noise_is_not_reported_as_a_heuristic(tmp_path):
     assert found["odd"]["leaning"] == "favoured"
 
 
+@pytest.mark.slow
 def test_a_study_on_llama_cpp_is_exact_and_validated(llama_server, tmp_path, open_report):
     wording = {"name": "w", "chat": "Pick 1 to {N}.", "prefill": "Number:"}
     settings = {"conditions": ["prefill"], "ranges": [3], "validation": {"samples": 100}}

@@ -21,6 +21,7 @@ def greedy_reply(model, penalty):
 @pytest.mark.parametrize(
     ("name", "server"), [("llamacpp:m", "llama_server"), ("ollama:m", "ollama_server")]
 )
+@pytest.mark.slow
 def test_a_real_server_penalises_the_whole_prompt(request, smol, name, server):
     model = lmchoice.load(name, base_url=request.getfixturevalue(server))
     plain, penalised = (greedy_reply(model, penalty) for penalty in (None, 2))

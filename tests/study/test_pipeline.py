@@ -14,6 +14,8 @@ from fake_server import Fake, Parrot
 import lmchoice
 from lmchoice.answers.validation import agreement
 
+pytestmark = pytest.mark.slow
+
 NO_FITS = {"exclude": {"from_fits": 1}}
 
 

@@ -9,6 +9,8 @@ from conftest import SMOL
 import lmchoice
 from lmchoice.kinds import read_study
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
