@@ -1,6 +1,7 @@
 """What `pick_many` adds to the engine's own time, and how it grows."""
 
 from functools import partial
+from itertools import pairwise
 
 import lmchoice
 from bench.natural import scored
@@ -36,9 +37,11 @@ def growth(folder):
         lmchoice.pick_many, load(thin_model(folder)), options=OPTIONS, stop=LINE, quiet=True
     )
     ask(asked(2))
-    seconds = side_by_side({rows: partial(ask, asked(rows)) for rows in (500, 5000)}, rounds=2)
+    sizes = 100, 1000, 10_000
+    seconds = side_by_side({rows: partial(ask, asked(rows)) for rows in sizes}, rounds=2)
     print(", ".join(f"{rows:,} rows {s:.2f} s" for rows, s in seconds.items()))
-    verdict("  ten times the rows", seconds[5000] / seconds[500], "x", at_most=10)
+    for few, more in pairwise(sizes):
+        verdict(f"  ten times {few:,} rows", seconds[more] / seconds[few], "x", at_most=10)
 
 
 if __name__ == "__main__":
