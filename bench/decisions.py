@@ -8,13 +8,13 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from bench.timing import run_parts, side_by_side, timed, verdict
-from lmchoice.backends.access import Access
-from lmchoice.decisions.study.questions import Arm, Questions
-from lmchoice.decisions.study.stimuli import Stimuli
-from lmchoice.kinds import read_study
+from lmchoice.backends.access import LoadOptions
 from lmchoice.runner.models import ModelRef
 from lmchoice.runner.runner import Runner, RunOptions
 from lmchoice.store.folder import open_folder
+from lmchoice.studies.decisions.questions import Arm, Questions
+from lmchoice.studies.decisions.stimuli import Stimuli
+from lmchoice.studies.kinds import read_study
 from tests.chooser import Chooser, run_study
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,7 +28,7 @@ def collection(scratch):
 
     def ours():
         with open_folder(scratch / "collection", create="decisions") as folder:
-            runner = Runner(folder, "float32", RunOptions(Access(device="cpu"), quiet=True))
+            runner = Runner(folder, "float32", RunOptions(LoadOptions(device="cpu"), quiet=True))
             prompts.extend(sorted((each.prompt.text for each in runner.run(cells)), key=len))
 
     @torch.inference_mode()

@@ -15,12 +15,12 @@ from transformers import (
 
 from bench.peers import spellings
 from bench.timing import run_parts, side_by_side, timed, verdict
-from lmchoice.backends.access import Access
-from lmchoice.kinds import read_study
-from lmchoice.numbers.collect import NumberJob
-from lmchoice.numbers.results import NumberResults
+from lmchoice.backends.access import LoadOptions
 from lmchoice.runner.runner import Runner, RunOptions
 from lmchoice.store.folder import open_folder
+from lmchoice.studies.kinds import read_study
+from lmchoice.studies.numbers.collect import NumberJob
+from lmchoice.studies.numbers.results import NumberResults
 from tests.planted import write_run
 
 RANGES = [5, 10, 20, 30, 100]
@@ -71,7 +71,7 @@ def protocol(scratch):
 
     def ours():
         with open_folder(scratch / f"protocol{len(found)}", create="numbers") as folder:
-            runner = Runner(folder, "float32", RunOptions(Access(device="cpu"), quiet=True))
+            runner = Runner(folder, "float32", RunOptions(LoadOptions(device="cpu"), quiet=True))
             folder.manifest.contents = NumberJob(study, runner, ()).collect()
             found.append(NumberResults.read(folder))
 

@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import numpy as np
 
-from lmchoice.kinds import read_study
 from lmchoice.store.folder import open_folder
+from lmchoice.studies.kinds import read_study
 
 
 def write_run(path, joint, lines=1, **settings):

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from lmchoice.api import pick, sweep
     from lmchoice.decisions.api import check, fit
     from lmchoice.loading import load
-    from lmchoice.logs.tallies import Tally
-    from lmchoice.logs.tally import tally
     from lmchoice.many import pick_many
     from lmchoice.results.results import Results
-    from lmchoice.studies import Run, compare, rebuild_report, run
+    from lmchoice.studies.logs.tallies import Tally
+    from lmchoice.studies.logs.tally import tally
+    from lmchoice.studies.running import Run, compare, rebuild_report, run
 
 __all__ = [
     "STANDARD_SWEEP",
@@ -58,14 +58,14 @@ _HOMES = {
     "Results": "results.results",
     "Draws": "answers.draws",
     "draw": "answers.draws",
-    "Run": "studies",
-    "compare": "studies",
-    "rebuild_report": "studies",
-    "run": "studies",
+    "Run": "studies.running",
+    "compare": "studies.running",
+    "rebuild_report": "studies.running",
+    "run": "studies.running",
     "fit": "decisions.api",
     "check": "decisions.api",
-    "tally": "logs.tally",
-    "Tally": "logs.tallies",
+    "tally": "studies.logs.tally",
+    "Tally": "studies.logs.tallies",
 }
 
 if not TYPE_CHECKING:

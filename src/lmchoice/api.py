@@ -22,7 +22,7 @@ from lmchoice.answers.question import (
     as_stop,
 )
 from lmchoice.answers.replies import Cost, Sampling
-from lmchoice.backends.access import Access
+from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.opening import open_model
 from lmchoice.errors import InputError
 from lmchoice.loading import as_backend
@@ -37,7 +37,7 @@ class DeferredModel:
     """A model that is opened only once the question has been checked, as opening may download."""
 
     name: str
-    access: Access
+    access: LoadOptions
 
     @cached_property
     def backend(self) -> Backend:

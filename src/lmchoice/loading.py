@@ -4,8 +4,8 @@ import os
 from typing import TYPE_CHECKING, Any, cast
 
 from lmchoice.answers.contract import Backend
-from lmchoice.answers.replies import Meter
-from lmchoice.backends.access import Access
+from lmchoice.answers.replies import RequestBudget
+from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.opening import is_network, open_model
 from lmchoice.errors import InputError
 
@@ -22,9 +22,9 @@ def load(
     precision: str = "auto",
     trust_remote_code: bool = False,
     base_url: str | None = None,
-    concurrency: int = Access.concurrency,
+    concurrency: int = LoadOptions.concurrency,
     max_requests: int | None = None,
-    timeout: float = Access.timeout,
+    timeout: float = LoadOptions.timeout,
 ) -> Backend:
     """Make a model ready to be asked many questions.
 
@@ -52,7 +52,7 @@ def load(
             if value is not None:
                 raise InputError(f"a live model is used as it is, so leave out {keyword}={value!r}")
         return LiveModel(model, tokenizer)
-    access = Access(
+    access = LoadOptions(
         revision,
         device,
         precision,
@@ -60,7 +60,7 @@ def load(
         base_url,
         concurrency=concurrency,
         timeout=timeout,
-        meter=Meter(max_requests),
+        meter=RequestBudget(max_requests),
     )
     if tokenizer is not None and isinstance(model, str | os.PathLike):
         raise InputError(f"tokenizer= goes with a live model; {os.fspath(model)} has its own")

@@ -13,20 +13,20 @@ import pandas as pd
 from lmchoice.answers.decoding import Decoding, Stack
 from lmchoice.answers.messages import Conversation, as_messages
 from lmchoice.answers.question import Labels, Orders, as_aliases, as_options
-from lmchoice.answers.replies import Cost, Meter
+from lmchoice.answers.replies import Cost, RequestBudget
 from lmchoice.api import with_dry_run
-from lmchoice.backends.access import Access
+from lmchoice.backends.access import LoadOptions
 from lmchoice.cluster import connect
 from lmchoice.errors import InputError, LmchoiceError, ModelError
-from lmchoice.kinds import PathLike
 from lmchoice.results.results import Results
 from lmchoice.runner.runner import Runner, RunOptions
 from lmchoice.runner.studyfile import StudyFile
 from lmchoice.store.folder import is_run_folder, memory_folder, open_folder, rescue
-from lmchoice.studies import Model, model_refs, write_report
-from lmchoice.surveys.collect import SurveyJob
-from lmchoice.surveys.reading import read_results, row_numbers, with_columns
-from lmchoice.surveys.schema import Survey
+from lmchoice.studies.kinds import PathLike
+from lmchoice.studies.running import Model, model_refs, write_report
+from lmchoice.studies.surveys.collect import SurveyJob
+from lmchoice.studies.surveys.reading import read_results, row_numbers, with_columns
+from lmchoice.studies.surveys.schema import Survey
 
 Prompts = Iterable[str | Conversation] | pd.DataFrame | PathLike
 Options = Iterable[int | str]
@@ -65,9 +65,9 @@ def pick_many(
     device: str = "auto",
     trust_remote_code: bool = False,
     base_url: str | None = None,
-    concurrency: int = Access.concurrency,
+    concurrency: int = LoadOptions.concurrency,
     max_requests: int | None = None,
-    timeout: float = Access.timeout,
+    timeout: float = LoadOptions.timeout,
     ray: str | None = None,
     quiet: bool = False,
     dry_run: bool = False,
@@ -135,8 +135,8 @@ def pick_many(
     keys |= _option_keys(options, aliases, labels is not None)
     given, survey = _survey(prompts, texts, truth, keys | survey_keys)
     survey = survey.model_copy(update={"template_args": dict(template_args or {})})
-    limits = concurrency, timeout, Meter(max_requests)
-    access = Access(None, device, "auto", trust_remote_code, base_url, None, *limits)
+    limits = concurrency, timeout, RequestBudget(max_requests)
+    access = LoadOptions(None, device, "auto", trust_remote_code, base_url, None, *limits)
     if dry_run and out is not None and not is_run_folder(Path(out)):
         out = None
     opened = memory_folder("survey") if out is None else open_folder(Path(out), create="survey")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from planted import weighted
 
-from lmchoice.numbers.heuristics import MEASURES, measure, noise_ranges
+from lmchoice.studies.numbers.heuristics import MEASURES, measure, noise_ranges
 
 
 def is_prime(k):

@@ -1,6 +1,6 @@
 import pytest
 
-from lmchoice.numbers.lines import Line, labels, pair_up, paper_lines
+from lmchoice.studies.numbers.lines import Line, labels, pair_up, paper_lines
 
 INSPECTED = {"mine": (False, "small"), "sft": (True, "small"), "other": (True, "large")}
 

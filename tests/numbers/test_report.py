@@ -9,7 +9,7 @@ from planted import weighted, write_run
 from scipy.stats import binomtest
 
 import lmchoice
-from lmchoice.numbers.analyses import sign_test
+from lmchoice.studies.numbers.analyses import sign_test
 
 FEW = [{"temperature": 1}, {"temperature": 1, "top_k": 40}, {"temperature": 0}]
 

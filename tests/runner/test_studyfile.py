@@ -1,7 +1,7 @@
 import pytest
 
 from lmchoice import InputError
-from lmchoice.kinds import read_study
+from lmchoice.studies.kinds import read_study
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ from scipy.spatial.distance import pdist
 from transformers import AutoModel, AutoTokenizer
 
 import lmchoice
-from lmchoice.backends.access import Access
+from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.huggingface.embedder import Embedder
-from lmchoice.decisions.study.design import dominance, has_dominant, presentations
-from lmchoice.decisions.study.features import principal_components
-from lmchoice.decisions.study.questions import Questions
-from lmchoice.decisions.study.stimuli import Stimuli
-from lmchoice.kinds import read_study
+from lmchoice.studies.decisions.design import dominance, has_dominant, presentations
+from lmchoice.studies.decisions.features import principal_components
+from lmchoice.studies.decisions.questions import Questions
+from lmchoice.studies.decisions.stimuli import Stimuli
+from lmchoice.studies.kinds import read_study
 
 
 @given(st.integers(5, 12), st.integers(2, 25), st.none() | st.integers(1, 8), st.integers(0, 99))
@@ -86,7 +86,7 @@ def test_embeddings_are_normalised_means_as_the_checkpoint_configures():
     batch = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
     states = AutoModel.from_pretrained(name)(**batch).last_hidden_state.detach()
     sums = (states * batch.attention_mask[..., None]).sum(dim=1)
-    embedder = Embedder(name, Access())
+    embedder = Embedder(name, LoadOptions())
     [[(_, vectors)]] = embedder.embeddings([texts])
     np.testing.assert_allclose(vectors, sums / sums.norm(dim=1, keepdim=True), atol=1e-5)
     with pytest.raises(lmchoice.InputError, match="past the 512"):

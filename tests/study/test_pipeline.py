@@ -121,7 +121,7 @@ def test_the_page_puts_model_free_measures_first(exact, open_report):
 def test_inconsistency_is_put_down_to_its_true_source(
     tmp_path, monkeypatch, chooser, present, absent
 ):
-    monkeypatch.setattr("lmchoice.decisions.study.fitting.analyse", lambda *_: None)
+    monkeypatch.setattr("lmchoice.studies.decisions.fitting.analyse", lambda *_: None)
     run = run_study(
         tmp_path / "run",
         {"m": chooser},
@@ -291,7 +291,7 @@ def test_assessments_are_frozen_or_regenerated(
 ):
     fitted = []
     monkeypatch.setattr(
-        "lmchoice.decisions.study.fitting.analyse", lambda found, *_: fitted.extend(found)
+        "lmchoice.studies.decisions.fitting.analyse", lambda found, *_: fitted.extend(found)
     )
     settings = {"contexts": ["uncertain"], "choice_models": "auto", "menus": 12, "choices": choices}
     run = run_study(tmp_path / "run", {"m": Chooser(drift=1)}, assessments=assessments, **settings)

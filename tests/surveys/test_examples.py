@@ -7,7 +7,7 @@ import pytest
 from conftest import SMOL
 
 import lmchoice
-from lmchoice.kinds import read_study
+from lmchoice.studies.kinds import read_study
 
 pytestmark = pytest.mark.slow
 

@@ -9,8 +9,8 @@ from liker import Talker
 
 from lmchoice import InputError
 from lmchoice.runner.settings import fill
-from lmchoice.surveys.rows import Rows
-from lmchoice.surveys.schema import Survey
+from lmchoice.studies.surveys.rows import Rows
+from lmchoice.studies.surveys.schema import Survey
 
 
 def sent(rows, **keys):

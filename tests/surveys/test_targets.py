@@ -7,10 +7,10 @@ import pytest
 from liker import Liker
 
 from lmchoice import InputError
-from lmchoice.surveys import lists
-from lmchoice.surveys.pools import pools, read_targets
-from lmchoice.surveys.rows import Rows
-from lmchoice.surveys.schema import Survey
+from lmchoice.studies.surveys import lists
+from lmchoice.studies.surveys.pools import pools, read_targets
+from lmchoice.studies.surveys.rows import Rows
+from lmchoice.studies.surveys.schema import Survey
 
 
 def study(rows=(), **keys):

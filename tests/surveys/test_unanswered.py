@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from liker import Talker
 
 import lmchoice
-from lmchoice.surveys.answer import row_answer
-from lmchoice.surveys.forms import Form
-from lmchoice.surveys.pooling import Pooling
-from lmchoice.surveys.pools import Pool
-from lmchoice.surveys.rows import Row
+from lmchoice.studies.surveys.answer import row_answer
+from lmchoice.studies.surveys.forms import Form
+from lmchoice.studies.surveys.pooling import Pooling
+from lmchoice.studies.surveys.pools import Pool
+from lmchoice.studies.surveys.rows import Row
 
 BARELY = f"x={log(3)} babble={log(76)}"  # a valid mass of 0.05
 SAID = {"labels": None, "prompt": "{says}", "options": ["Yes", "No"], "samples": 10}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.endings import Endings
     from lmchoice.answers.question import Prompt
-    from lmchoice.answers.replies import Meter, Reply, Request
+    from lmchoice.answers.replies import Reply, Request, RequestBudget
     from lmchoice.answers.tree import TokenTree
 
 Tokens = tuple[int, ...]
@@ -100,7 +100,7 @@ class Backend(Protocol):
         """A measure of how slow it is."""
 
     @property
-    def meter(self) -> Meter | None:
+    def meter(self) -> RequestBudget | None:
         """What counts its requests, if it sends any."""
 
     def load(self, download_to: Path | None = None) -> None: ...

@@ -36,6 +36,7 @@ class Prompt:
     """The user's last message, or with `raw` the whole text. `prefill` begins the reply.
 
     `history` holds the user's and the assistant's turns between the system message and `text`.
+    With `think` a reasoning model thinks first, and any prefill begins what follows its thinking.
     """
 
     text: str
@@ -44,6 +45,7 @@ class Prompt:
     prefill: str = ""
     template_args: Mapping[str, object] = field(default_factory=dict)
     history: tuple[Message, ...] = ()
+    think: bool = False
 
     def __post_init__(self) -> None:
         system = "" if self.system is None else self.system

@@ -1,7 +1,7 @@
 """Replies: what is asked for, and what comes back."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ DEFAULT_SAMPLES = 100
 MAX_SAMPLES = 1_000_000
 # Default caps on a reply's tokens: where the answer comes first, and where reasons may come first.
 CAPS: dict["DefaultCap", int] = {"short": 32, "long": 1024}
+DEFAULT_THINK_BUDGET = 2048
 UNASKED_REQUESTS = 10_000  # the most that one job may plan unless its user names a cap
 
 DefaultCap = Literal["short", "long"]
@@ -33,6 +34,7 @@ class Request:
     replicate: int = 0
     top_logprobs: bool = False  # ask for the most probable tokens at each step, if they can be had
     default_cap: DefaultCap | None = None  # if `max_tokens` is no choice of the user's
+    think_budget: int | None = None  # if the prompt thinks: tokens for that, beyond `max_tokens`
 
     @property
     def own_seed(self) -> int:
@@ -63,11 +65,13 @@ class Reply:
     finish: Finish = "stop"
     served: str = ""
     steps: tuple[Step, ...] = ()
+    thought: str = ""  # the trace of its thinking, if that came apart from `text`
+    thought_cut: bool = False  # the thinking met its budget
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Reply":
         steps = (Step(tuple(s["taken"]), tuple(map(tuple, s["listed"]))) for s in data["steps"])
-        return cls(data["text"], data["finish"], data["served"], tuple(steps))
+        return cls(**data | {"steps": tuple(steps)})
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class Sampling:
     samples: int | None = None
     seed: int = 0
     max_tokens: int | None = None
+    think_budgets: tuple[int, ...] = (DEFAULT_THINK_BUDGET,)
 
     def __post_init__(self) -> None:
         limits = {"samples": (1, MAX_SAMPLES), "seed": (0, 2**63), "max_tokens": (1, 1_000_000)}
@@ -101,10 +106,12 @@ class Sampling:
         default = None if self.max_tokens else cap
         # Servers list probabilities from before their filters, so only the prior can use them.
         top_logprobs = self.samples is None and decoding.is_prior and question.extract is None
-        return [
-            Request(question.prompt, decoding, length, self.seed, replicate, top_logprobs, default)
-            for replicate in range(self.samples or count)
-        ]
+        top_logprobs &= not question.prompt.think
+        budget = max(self.think_budgets) if question.prompt.think else None
+        first = Request(
+            question.prompt, decoding, length, self.seed, 0, top_logprobs, default, budget
+        )
+        return [replace(first, replicate=number) for number in range(self.samples or count)]
 
 
 @dataclass(frozen=True)
@@ -138,7 +145,7 @@ class Cost:
 
 
 @dataclass
-class Meter:
+class RequestBudget:
     """Counts requests for generation or embedding, retries included, against a cap."""
 
     cap: int | None = None

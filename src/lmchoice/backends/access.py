@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lmchoice.answers.replies import Meter
+from lmchoice.answers.replies import RequestBudget
 from lmchoice.errors import InputError
 
 SERVICES = ("openai", "anthropic", "ollama", "vllm", "llamacpp")
@@ -14,7 +14,7 @@ def service_of(name: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Access:
+class LoadOptions:
     """The first four concern local models, and the rest served ones."""
 
     revision: str | None = None
@@ -25,7 +25,7 @@ class Access:
     file_url: str | None = None  # named by a study file, so it may not
     concurrency: int = 8
     timeout: float = 120.0
-    meter: Meter = field(default_factory=Meter)
+    meter: RequestBudget = field(default_factory=RequestBudget)
     free_elsewhere: float | None = None  # bytes, if a local model is to run on another machine
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import cast
 
 from lmchoice.answers.contract import Backend
-from lmchoice.backends.access import Access, service_of
+from lmchoice.backends.access import LoadOptions, service_of
 from lmchoice.errors import InputError
 
 
@@ -16,7 +16,7 @@ def is_network(model: object) -> bool:
 
 
 def open_model(
-    name: str | os.PathLike[str], access: Access | None = None, *, embeds: bool = False
+    name: str | os.PathLike[str], access: LoadOptions | None = None, *, embeds: bool = False
 ) -> Backend:
     """A model that has fetched no weights and spent nothing, so a bad question costs little."""
     if is_network(name):
@@ -28,7 +28,7 @@ def open_model(
         raise InputError(
             f"a model is a name, a folder, or what lmchoice.load gives; got {name!r:.60}"
         )
-    name, access = os.fspath(name), access or Access()
+    name, access = os.fspath(name), access or LoadOptions()
     if (service := service_of(name)) is None:
         if access.base_url or access.file_url:
             raise InputError(f"a base URL goes with a served model, such as openai:{name}")

@@ -47,7 +47,7 @@ def draw(
     from lmchoice.answers import draws
     from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.distribution import LOW_MASS
-    from lmchoice.backends.access import Access
+    from lmchoice.backends.access import LoadOptions
     from lmchoice.views import wording
 
     options = flags.options(span, option, options_file)
@@ -60,7 +60,7 @@ def draw(
             raise InputError(
                 "give a PROMPT after the MODEL (or --messages), or neither to draw from the target"
             )
-        access = Access(revision, device, precision, trust_remote_code, base_url)
+        access = LoadOptions(revision, device, precision, trust_remote_code, base_url)
         with redirect_stdout(sys.stderr):  # a model's own code may print
             [d] = api.sweep(
                 api.DeferredModel(model, access),

@@ -78,8 +78,8 @@ def pick(
     from lmchoice import api
     from lmchoice.answers.decoding import Decoding, standard_sweep
     from lmchoice.answers.question import typed_orders
-    from lmchoice.answers.replies import Cost, Meter
-    from lmchoice.backends.access import Access
+    from lmchoice.answers.replies import Cost, RequestBudget
+    from lmchoice.backends.access import LoadOptions
     from lmchoice.files import check_writable
 
     if is_open and (span or option or options_file):
@@ -94,8 +94,8 @@ def pick(
         given = " and ".join(f"--{name.replace('_', '-')}" for name in decoding)
         raise InputError(f"--sweep has its own settings: leave out {given}")
     setting = Decoding(**decoding, stack=cast(Any, stack))
-    limits = concurrency, timeout, Meter(max_requests)
-    access = Access(revision, device, precision, trust_remote_code, base_url, None, *limits)
+    limits = concurrency, timeout, RequestBudget(max_requests)
+    access = LoadOptions(revision, device, precision, trust_remote_code, base_url, None, *limits)
     if csv is not None:
         check_writable(csv, inputs=[options_file, Path(messages) if messages else None])
 

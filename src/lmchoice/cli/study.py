@@ -62,11 +62,11 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Run a study and write its report. The same command again resumes."""
-    from lmchoice import studies
+    from lmchoice.studies import running
 
     try:
         with redirect_stdout(sys.stderr):  # a model's own code may print
-            done = studies.run(
+            done = running.run(
                 study,
                 out,
                 models=model or (),
@@ -112,7 +112,7 @@ def init(
 ) -> None:
     """Write a built-in study as a commented file to edit."""
     from lmchoice.files import write_text
-    from lmchoice.kinds import builtin_text
+    from lmchoice.studies.kinds import builtin_text
 
     text = builtin_text(study)
     path = out or Path(f"{study}.yaml")
@@ -124,7 +124,7 @@ def init(
 
 def report(folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")]) -> None:
     """Rebuild each folder's report and tables, without a model."""
-    from lmchoice.studies import rebuild_report
+    from lmchoice.studies.running import rebuild_report
 
     for folder in folders:
         note(f"Report: {rebuild_report(folder).path / 'report.html'}")
@@ -137,9 +137,9 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Say how far two runs differ: surveys, studies or tallied logs."""
-    from lmchoice import studies
+    from lmchoice.studies import running
 
-    summary = studies.compare(first, second, out)
+    summary = running.compare(first, second, out)
     _show(summary, as_json)
     if not as_json and "by_temperature" in summary:
         print(f"\n{'setting':<12}{'rows':>7}{'median TV':>11}{'90th':>8}{'same mode':>11}")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-    from lmchoice.logs.tallies import Tally
+    from lmchoice.studies.logs.tallies import Tally
 
 _MOST_EXPLAINED = 10  # of the groups that were barely answered
 
@@ -50,9 +50,9 @@ def tally(
     as_json: flags.Json = False,
 ) -> None:
     """Count logged replies into distributions."""
-    from lmchoice.logs import tally as logs
-    from lmchoice.logs.tallies import document
     from lmchoice.store.folder import check_spares
+    from lmchoice.studies.logs import tally as logs
+    from lmchoice.studies.logs.tallies import document
 
     if sum(each is not None for each in (span, range_columns, option, options_file)) != 1:
         raise InputError(

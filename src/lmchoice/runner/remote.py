@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lmchoice.answers.contract import Backend, Source
-from lmchoice.backends.access import Access
+from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.opening import open_model
 from lmchoice.cluster import Cluster, Needs
 from lmchoice.errors import InputError, ModelError
@@ -21,12 +21,12 @@ class RemoteBatch:
     batch: Batch
     source: Source  # as planned
     location: str  # a hub id, or a folder's full path
-    access: Access
+    access: LoadOptions
 
     @classmethod
     def of(cls, batch: Batch, model: Any, trust_remote_code: bool) -> "RemoteBatch":
         source, checkpoint = model.source, model.checkpoint
-        access = Access(checkpoint.commit, source.device, source.precision, trust_remote_code)
+        access = LoadOptions(checkpoint.commit, source.device, source.precision, trust_remote_code)
         return cls(batch, source, checkpoint.location, access)
 
     def __call__(self) -> dict[str, Any]:
@@ -41,8 +41,8 @@ class RemoteBatch:
         return {key: value for _, records in parts for key, value in records.items()}
 
 
-def on_cluster(access: Access, cluster: Cluster) -> Access:
-    """Access to a model that is planned here, for the device and memory that the workers have."""
+def on_cluster(access: LoadOptions, cluster: Cluster) -> LoadOptions:
+    """How to open a model that is planned here, for the device and memory that the workers have."""
     if access.device not in ("auto", "cpu", "cuda"):
         raise InputError(f"on Ray the device must be auto, cpu or cuda, got {access.device!r}")
     if access.device == "cuda" and not cluster.has_gpus:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from lmchoice.answers.contract import Backend
-from lmchoice.answers.replies import Cost, Meter
-from lmchoice.backends.access import Access, service_of
+from lmchoice.answers.replies import Cost, RequestBudget
+from lmchoice.backends.access import LoadOptions, service_of
 from lmchoice.backends.opening import open_model
 from lmchoice.cluster import Cluster
 from lmchoice.errors import InputError, LmchoiceError, ModelError, StorageError, keyword
@@ -28,7 +28,7 @@ _KEPT_OPEN = 4  # tokenizers held between planning and computing; more are opene
 class RunOptions:
     """How this machine runs a study. None of it can be set by a study file."""
 
-    access: Access = field(default_factory=Access)
+    access: LoadOptions = field(default_factory=LoadOptions)
     free_weights: bool = False
     quiet: bool = False
     verbose: bool = False  # an unexpected error is shown with its traceback
@@ -41,7 +41,7 @@ class Runner:
         self.failures: dict[str, str] = {}  # the cause, by the model's label
         self.errors: list[Exception] = []
         self.has_bought = False  # whether a server's answer has been stored
-        self._meters: dict[str, Meter] = {}  # of the served models that the user loaded
+        self._meters: dict[str, RequestBudget] = {}  # of the served models that the user loaded
         self.options = options
         self.progress = Progress(options.quiet)
         self._precision = precision
@@ -93,7 +93,7 @@ class Runner:
 
     def admit(self, costs: dict[str, Cost]) -> None:
         """The last gate before spending: a large job with no cap is refused."""
-        planned: dict[int, tuple[Meter, int]] = {}
+        planned: dict[int, tuple[RequestBudget, int]] = {}
         for label, cost in costs.items():
             meter = self._meters.get(label, self.options.access.meter)
             planned[id(meter)] = meter, planned.get(id(meter), (meter, 0))[1] + cost.requests

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from lmchoice.answers.contract import Source
-from lmchoice.backends.access import Access
+from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.huggingface.checkpoint import Checkpoint
 from lmchoice.errors import InputError, ModelError
 
@@ -25,7 +25,7 @@ class Embedder:
     meter = None
     parameters = 2 * 10**7  # only weighs its work in a progress bar
 
-    def __init__(self, name: str, access: Access) -> None:
+    def __init__(self, name: str, access: LoadOptions) -> None:
         self._checkpoint = Checkpoint(name, access.revision, access.trust_remote_code, causal=False)
         self._tokenizer = self._checkpoint.read_tokenizer()
         self.source = Source(name, "transformers", self._checkpoint.revision, "float32", "cpu")

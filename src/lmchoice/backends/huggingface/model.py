@@ -10,7 +10,7 @@ import torch
 
 from lmchoice.answers.contract import Needed, Source
 from lmchoice.answers.tree import TokenTree
-from lmchoice.backends.access import Access
+from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.huggingface import hardware, linear
 from lmchoice.backends.huggingface.checkpoint import Checkpoint
 from lmchoice.backends.huggingface.cuda_graphs import CudaGraphRunner, can_replay
@@ -23,7 +23,7 @@ from lmchoice.errors import InputError
 class HuggingFaceModel(LocalModel):
     """Opening reads the config and tokenizer. The weights wait for `load` or the first pass."""
 
-    def __init__(self, name: str, access: Access) -> None:
+    def __init__(self, name: str, access: LoadOptions) -> None:
         if access.precision not in ("auto", *hardware.PRECISIONS):
             raise InputError(
                 f"precision must be auto, {', '.join(hardware.PRECISIONS)}; got "

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
-from lmchoice.answers.replies import Meter
+from lmchoice.answers.replies import RequestBudget
 from lmchoice.errors import ServiceError
 
 Job = TypeVar("Job")
@@ -40,7 +40,11 @@ class Dispatch(Generic[Job, Result]):
     """
 
     def __init__(
-        self, send: Callable[[Job], Result], jobs: Sequence[Job], concurrency: int, meter: Meter
+        self,
+        send: Callable[[Job], Result],
+        jobs: Sequence[Job],
+        concurrency: int,
+        meter: RequestBudget,
     ) -> None:
         self._send, self._jobs, self._concurrency, self._meter = send, jobs, concurrency, meter
         self._arrivals: SimpleQueue[tuple[int, int, Result | Exception]] = SimpleQueue()

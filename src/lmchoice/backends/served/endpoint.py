@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from lmchoice.backends.access import Access
+from lmchoice.backends.access import LoadOptions
 from lmchoice.errors import InputError, keyword
 
 _HARMLESS_HEADERS = {
@@ -37,7 +37,7 @@ class Endpoint:
     key: str = field(repr=False)
 
     @classmethod
-    def resolve(cls, defaults: ProviderDefaults, access: Access) -> "Endpoint":
+    def resolve(cls, defaults: ProviderDefaults, access: LoadOptions) -> "Endpoint":
         own = check_url(access.base_url or os.environ.get(defaults.url_variable) or defaults.url)
         url = check_url(access.file_url) if access.file_url and not access.base_url else own
         trusted = urlsplit(url)[:2] == urlsplit(own)[:2]

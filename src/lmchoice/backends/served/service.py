@@ -12,8 +12,8 @@ from lmchoice.answers.contract import Capabilities, Rendered, Source
 from lmchoice.answers.decoding import PARAMETERS, Decoding
 from lmchoice.answers.finish import as_finish, ending_of
 from lmchoice.answers.question import Prompt
-from lmchoice.answers.replies import Choice, Finish, Meter, Reply, Request, Step
-from lmchoice.backends.access import Access
+from lmchoice.answers.replies import Choice, Finish, Reply, Request, RequestBudget, Step
+from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.served.dispatch import Dispatch, TransientError
 from lmchoice.backends.served.endpoint import Endpoint, ProviderDefaults
 from lmchoice.errors import InputError, LmchoiceError, ServiceError
@@ -39,11 +39,11 @@ class Service(ABC):
     max_temperature: ClassVar[float] = float("inf")
     parameters = 10**8  # unknown; this only weighs its work in a progress bar
 
-    def __init__(self, name: str, access: Access) -> None:
+    def __init__(self, name: str, access: LoadOptions) -> None:
         self.name = name
         self.backend, _, self.served_name = name.partition(":")
         self.access = access
-        self.meter: Meter | None = access.meter
+        self.meter: RequestBudget | None = access.meter
         decoding_params = {p.name for p in PARAMETERS if self.backend in p.servers}
         self.capabilities = Capabilities(
             served=True,
@@ -150,7 +150,7 @@ class Service(ABC):
             except Exception as error:
                 raise self._classify(error) from None  # the original may quote the key
 
-        meter = self.access.meter if metered else Meter()
+        meter = self.access.meter if metered else RequestBudget()
         return iter(Dispatch(attempt, jobs, self.access.concurrency, meter))
 
     def all(

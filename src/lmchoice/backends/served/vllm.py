@@ -13,7 +13,7 @@ from lmchoice.answers.listing import fill_out
 from lmchoice.answers.plan import room_for_reply
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
-from lmchoice.backends.access import Access
+from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.control_tokens import names_in
 from lmchoice.backends.huggingface.model import HuggingFaceModel
 from lmchoice.backends.served.endpoint import ProviderDefaults
@@ -51,7 +51,7 @@ class Model(TokenServer):
     def _local(self) -> HuggingFaceModel | None:
         """The served checkpoint without its weights, if it can be had and cuts text alike."""
         try:
-            access = Access(device="cpu", trust_remote_code=self.access.trust_remote_code)
+            access = LoadOptions(device="cpu", trust_remote_code=self.access.trust_remote_code)
             local = HuggingFaceModel(self.source.revision, access)
             body = {"model": self.served_name, "prompt": _TRIAL_TEXT, "add_special_tokens": False}
             theirs = self.ask_about("/tokenize", body)["tokens"]

@@ -1,0 +1,155 @@
+"""A decision study as cells: assessments first, and then the menus that show them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.question import Prompt, Question
+from lmchoice.answers.replies import Request, Sampling
+from lmchoice.decisions.data import CONTEXTS, Context
+from lmchoice.errors import InputError
+from lmchoice.runner.cells import AskCell, TextCell
+from lmchoice.runner.models import ModelRef
+from lmchoice.runner.settings import fill
+from lmchoice.studies.decisions.design import Shown, presentations
+from lmchoice.studies.decisions.schema import DecisionStudy, Texts
+from lmchoice.studies.decisions.stimuli import Stimuli
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One model under one prompt."""
+
+    model: ModelRef
+    prompt: str
+    texts: Texts
+    exact: bool
+
+
+@dataclass(frozen=True)
+class Block:
+    """One context's presentations to one arm, with one set of option texts."""
+
+    arm: Arm
+    context: Context
+    form: str  # "numbers" or "words" for lotteries; "assessed" for items
+    assessed_at: float | None
+    temperatures: tuple[float, ...]
+    cells: list[AskCell | None]  # for each presentation; None if an assessment is missing
+
+
+@dataclass(frozen=True)
+class Questions:
+    study: DecisionStudy
+    stimuli: Stimuli
+
+    @cached_property
+    def shown(self) -> dict[Context, list[Shown]]:
+        study, found = self.study, {}
+        for context, names in self.stimuli.names.items():
+            like: Context = "risky" if study.matched else context
+            lotteries = self.stimuli.lotteries if like == "risky" else None
+            seed = study.seed, CONTEXTS.index(like)
+            found[context] = presentations(
+                len(names), study.menus, study.sizes, study.orders, seed, lotteries
+            )
+        return found
+
+    @property
+    def frozen_at(self) -> float:
+        return min(self.study.temperatures)
+
+    @property
+    def assessed_at(self) -> list[float]:
+        if "uncertain" not in self.shown:
+            return []
+        return (
+            [self.frozen_at]
+            if self.study.assessments == "frozen"
+            else sorted(self.study.temperatures)
+        )
+
+    def check_texts(self) -> None:
+        for variant in self.study.prompts:
+            texts = self.study.texts(variant)
+            needed = (
+                {"assess": texts.assess, "choose": texts.choose}
+                if "uncertain" in self.shown
+                else {}
+            )
+            for key, text in (needed or {"choose": texts.choose_lottery or texts.choose}).items():
+                if not text:
+                    raise InputError(f"the prompt {variant.name!r} needs `{key}`, or the task does")
+
+    def assessments(self, arms: Sequence[Arm]) -> dict[tuple[Arm, float, int], TextCell]:
+        study, cells = self.study, {}
+        for arm, temperature, (item, text) in product(
+            arms, self.assessed_at, enumerate(self.stimuli.items)
+        ):
+            asked = fill(arm.texts.assess or "", {"item": text})
+            prompt = Prompt(asked, False, arm.texts.system, "", study.template_args)
+            request = Request(prompt, Decoding(temperature), study.assessment_tokens, study.seed)
+            cells[arm, temperature, item] = TextCell(arm.model, request)
+        return cells
+
+    def risky(self, arms: Sequence[Arm]) -> Iterator[Block]:
+        forms = ("numbers", "words")[: 1 + self.study.words] if "risky" in self.shown else ()
+        for arm, form in product(arms, forms):
+            texts = self.stimuli.stated(in_words=form == "words")
+            yield self._block(arm, "risky", form, None, self.study.temperatures, texts)
+
+    def uncertain(
+        self, arms: Sequence[Arm], said: Mapping[tuple[Arm, float, int], str]
+    ) -> Iterator[Block]:
+        for arm, at in product(arms, self.assessed_at):
+            # One exact pass gives every temperature, so there the frozen set costs nothing more.
+            everywhere = at == self.frozen_at and (
+                arm.exact or self.study.assessments != "regenerated"
+            )
+            texts = [said.get((arm, at, item), "") for item in range(len(self.stimuli.items))]
+            yield self._block(
+                arm,
+                "uncertain",
+                "assessed",
+                at,
+                self.study.temperatures if everywhere else (at,),
+                texts,
+            )
+
+    def _block(
+        self,
+        arm: Arm,
+        context: Context,
+        form: str,
+        assessed_at: float | None,
+        temperatures: Sequence[float],
+        texts: Sequence[str],
+    ) -> Block:
+        study, own = self.study, arm.texts
+        template = (own.choose_lottery if context == "risky" else None) or own.choose or ""
+        temperatures = tuple(sorted(temperatures))
+        decodings = tuple(map(Decoding, temperatures))
+        repeats: Counter[str] = Counter()
+        cells: list[AskCell | None] = []
+        for shown in self.shown[context]:
+            labels = tuple(str(number) for number in range(1, len(shown) + 1))
+            options = "\n".join(
+                f"{label}. {texts[i]}" for label, i in zip(labels, shown, strict=True)
+            )
+            prompt = Prompt(
+                fill(template, {"options": options}),
+                False,
+                own.system,
+                own.prefill or "",
+                study.template_args,
+            )
+            # The same prompt again must get replies of its own, not the stored ones.
+            seed = (study.seed * 1_000_003 + repeats[options]) % 2**63
+            repeats[options] += 1
+            sampling = Sampling(None if arm.exact else study.samples, seed, study.max_tokens)
+            cell = AskCell(arm.model, Question(prompt, labels, study.stop), decodings, sampling)
+            cells.append(cell if all(texts[i] for i in shown) else None)
+        return Block(arm, context, form, assessed_at, temperatures, cells)

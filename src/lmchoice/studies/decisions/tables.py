@@ -1,0 +1,180 @@
+"""A decision study's own tables. Those of its fits come from `decisions.reports`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmchoice.decisions.seu.wording import ESTIMATE, Entry
+from lmchoice.studies.decisions import consistency
+from lmchoice.studies.decisions.answers import Answers
+
+
+def tables(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, pd.DataFrame]:
+    """Empty ones are left out, but for the log of what is missing."""
+    distributions = pd.concat(map(_distributions, everything), ignore_index=True)
+    assessments = pd.DataFrame(data["assessments"])
+    if len(assessments):
+        assessments = assessments.drop(columns="features")
+        assessments["item"] = np.array(data["names"]["uncertain"])[assessments["item"]]
+    found = {
+        "distributions": distributions,
+        "consistency": consistency.overview(everything),
+        "positions": consistency.positions(everything),
+        "inconsistency": consistency.split(everything),
+        "changes": consistency.changes(everything),
+        "assessments": assessments,
+        "models": pd.DataFrame(
+            filter(None, (each.entry["source"] for each in everything))
+        ).drop_duplicates(),
+        "temperature_curve": _curve(data["analysis"]),
+        "formats": _formats(data["formats"]),
+        "beliefs_and_gaps": _beliefs(data["analysis"]),
+        **_for_fit(data, everything),
+    }
+    return {name: frame for name, frame in found.items() if len(frame)} | {
+        "missing": _missing(everything)
+    }
+
+
+def _distributions(each: Answers) -> pd.DataFrame:
+    rows, places = np.nonzero(each.shown >= 0)
+    return pd.DataFrame(
+        {
+            **each.labels,
+            "kind": each.entry["kind"],
+            "menu": each.menu[rows] + 1,
+            "presentation": rows + 1,
+            "position": places + 1,
+            "alternative": np.array(each.data["names"][each.context])[each.shown[rows, places]],
+            "joint": np.where(each.asked[rows], each.joint[rows, places], np.nan),
+            "probability": np.where(each.kept[rows], each.probabilities[rows, places], np.nan),
+        }
+    )
+
+
+def _for_fit(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, pd.DataFrame]:
+    """The fitted choices, as `lmchoice fit` reads them."""
+    names = {each["name"] for each in data["analysis"]["conditions"]} if data["analysis"] else set()
+    fitted = [each for each in everything if each.role == "main" and each.condition in names]
+    choices, features = [], []
+    for each in fitted:
+        frame = _distributions(each)
+        frame["chosen"] = frame.probability if each.counts is None else each.counts[each.shown >= 0]
+        kept = "condition temperature context menu presentation position alternative chosen"
+        choices.append(frame.dropna(subset="probability")[kept.split()])
+        if each.context == "uncertain":
+            pool = pd.DataFrame(each.pool()).rename(columns=lambda i: f"feature_{i + 1}")
+            features.append(
+                pd.DataFrame(
+                    {"condition": each.condition, "alternative": data["names"]["uncertain"]}
+                ).join(pool)
+            )
+    lotteries = pd.DataFrame(data["lotteries"], data["names"].get("risky"), data["outcomes"])
+    return {
+        "choices": pd.concat(choices or [pd.DataFrame()]),
+        "features": pd.concat(features or [pd.DataFrame()]),
+        "lotteries": lotteries.rename_axis("alternative").reset_index()[
+            : len(data["names"].get("risky", ()))
+        ],
+    }
+
+
+def _missing(everything: Sequence[Answers]) -> pd.DataFrame:
+    rows = []
+    for each in everything:
+        if each.counts is None:
+            low = np.flatnonzero(each.asked & ~each.kept)
+            found = [(n, None, 1, f"valid mass {each.joint[n].sum():.1e}") for n in low]
+        else:
+            found = each.entry["missed"]
+        unasked = [(n, None, 1, "an assessment is missing") for n in np.flatnonzero(~each.asked)]
+        rows += [
+            (each.condition, each.context, each.role, n + 1, why, times, text)
+            for n, text, times, why in (*found, *unasked)
+        ]
+    return pd.DataFrame(
+        rows, columns=["condition", "context", "role", "presentation", "reason", "count", "reply"]
+    )
+
+
+def _fullest(analysis: Entry | None) -> list[Entry]:
+    """The fits of the model that tells most sensitivities apart."""
+    fits = analysis["fits"] if analysis else []
+    best = max(
+        fits,
+        key=lambda fit: len({"alpha", "omega"} & set(fit["priors"])) + len(fit["parameters"]) / 9,
+        default=None,
+    )
+    return [fit for fit in fits if best and fit["choice_model"] == best["choice_model"]]
+
+
+def _curve(analysis: Entry | None) -> pd.DataFrame:
+    """Each sensitivity beside 1/T, drawn through the measured temperature nearest 1."""
+    rows = [
+        {
+            "series": ", ".join(fit["factors"].values()),
+            "choice_model": fit["choice_model"],
+            "parameter": name,
+            "temperature": fit["temperature"],
+            **{key: found[key] for key in ("median", "q05", "q95", "reading")},
+            "flags": "; ".join(found["flags"]),
+        }
+        for fit in _fullest(analysis)
+        for name, found in fit["robust"]["parameters"].items()
+        if name != "kappa"
+    ]
+    frame = pd.DataFrame(rows)
+    for _, group in frame.groupby(["series", "parameter"]) if rows else ():
+        warm = group[(group.temperature > 0) & (group.reading == ESTIMATE) & (group["flags"] == "")]
+        at_one = np.nan
+        if len(warm):
+            anchor = warm.iloc[int(np.abs(np.log(warm.temperature)).argmin())]
+            at_one = anchor["median"] * anchor.temperature
+        frame.loc[group.index, "sampling_alone"] = at_one / group.temperature.where(
+            group.temperature > 0
+        )
+    return frame
+
+
+def _formats(analysis: Entry | None) -> pd.DataFrame:
+    fits = {fit["condition"]: fit for fit in analysis["fits"]} if analysis else {}
+    rows = []
+    for pair in analysis["pairs"] if analysis else ():
+        first, second = fits[pair["first"]], fits[pair["second"]]
+        if (first["factors"]["format"], second["factors"]["format"]) == ("numbers", "words"):
+            found = pair["robust"]
+            rows.append(
+                {
+                    "condition": pair["first"].removesuffix(", numbers"),
+                    "omega_numbers": first["robust"]["parameters"]["omega"]["median"],
+                    "omega_words": second["robust"]["parameters"]["omega"]["median"],
+                    **{f"ratio_{key}": found["ratio"][key] for key in ("median", "q05", "q95")},
+                    "flags": "; ".join(found["flags"]),
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def _beliefs(analysis: Entry | None) -> pd.DataFrame:
+    """The entropy of fitted or stated probabilities, and the gap between each menu's best two."""
+    rows = []
+    for fit in _fullest(analysis):
+        flags = sorted(
+            {flag for each in fit["robust"]["parameters"].values() for flag in each["flags"]}
+        )
+        for context, values in fit["robust"]["values"].items():
+            low, median, high = np.quantile(values["gap"], [0.25, 0.5, 0.75])
+            rows.append(
+                {
+                    "condition": fit["condition"],
+                    "context": context,
+                    "entropy": np.mean(values["entropy"]),
+                    "gap_q25": low,
+                    "gap_median": median,
+                    "gap_q75": high,
+                    "flags": "; ".join(flags),
+                }
+            )
+    return pd.DataFrame(rows)

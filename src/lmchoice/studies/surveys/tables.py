@@ -1,0 +1,270 @@
+"""A survey's results as tidy tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmchoice.answers.audit import Audit
+from lmchoice.answers.contract import Source
+from lmchoice.answers.distribution import Distribution, is_answered
+from lmchoice.results.metrics import RUN, weighted_means
+from lmchoice.results.reply_counts import REPLY_COUNTS
+from lmchoice.runner.models import changed_model
+from lmchoice.studies.surveys import measures
+from lmchoice.studies.surveys.answer import Answer
+from lmchoice.studies.surveys.other_replies import UnreadReplies, said_instead
+from lmchoice.studies.surveys.pools import EVERYONE, Pool
+from lmchoice.studies.surveys.results import SurveyResults
+from lmchoice.studies.surveys.rows import Row
+
+MOSTLY = 0.5  # no finding or threshold rests on a pool with less of its weight answered
+FACTORS = "content", "position", "label"
+
+_AUDITED = (
+    "orders", "flip_rate", "noise_flip_rate", "flip_rate_upper", "unanswered", "worst_tv",
+    "worst_order", *(f"{factor}_tv" for factor in FACTORS),
+)  # fmt: skip
+_AVERAGED = (
+    "accuracy", "error_rate", "score", "flip_rate", "noise_flip_rate", "worst_tv",
+    *(f"{factor}_tv" for factor in FACTORS),
+)  # fmt: skip
+_OF_RIGHT_ANSWERS = ["accuracy", "error_rate", "shares_tv"]
+_COLUMNS = {
+    "distributions": (
+        "row", "option", "joint", "probability", "lower", "upper", "count", "target", "kind"
+    ),
+    "questions": (
+        "question", "group", "rows", "excluded", "weight", *measures.NAMES, *measures.POOL_NAMES,
+        "kind",
+    ),
+    "shares": ("question", "group", "option", "probability", "target", "kind"),
+    "orders": ("row", "order", "position", "label", "option", "joint", "probability", "kind"),
+    "preferences": ("row", "options", "factor", "level", "share"),
+    "diversity": (
+        "question", "valid_mass", "effective_options", "duplicates", "distinct_valid", "best"
+    ),
+}  # fmt: skip
+
+
+class _Builder:
+    """Takes blocks of lines. In a block, a value that is not a list or an array is repeated."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._blocks: dict[str, list[Any]] = {name: [] for name in (*RUN, *columns)}
+        self._sizes: list[int] = []
+
+    def add(self, size: int, values: Mapping[str, object]) -> None:
+        self._sizes.append(size)
+        for name, blocks in self._blocks.items():
+            blocks.append(values.get(name))
+
+    def frame(self) -> pd.DataFrame:
+        columns = {}
+        for name, blocks in self._blocks.items():
+            values: list[object] = []
+            for size, block in zip(self._sizes, blocks, strict=True):
+                block = block.ravel().tolist() if isinstance(block, np.ndarray) else block
+                values += block if isinstance(block, list) else [block] * size
+            blocks.clear()
+            columns[name] = pd.Series(
+                values, dtype=None if any(v is not None for v in values) else float
+            )
+        return pd.DataFrame(columns)
+
+
+@dataclass
+class Analysis:
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    # By model: the results of its first rows, and its answers to the first pools.
+    first_rows: dict[str, list[list[Distribution]]] = field(default_factory=dict)
+    first_pools: dict[str, list[Answer]] = field(default_factory=dict)
+    kinds: dict[str, list[str]] = field(default_factory=dict)  # of result, for each setting
+    notes: list[str] = field(default_factory=list)
+    sources: list[dict[str, Any]] = field(default_factory=list)
+
+
+def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
+    """`kept` is how many rows and pools of each model to keep whole, for a chart."""
+    by_group = [f"by_{name}" for name in results.groups]
+    audited = _AUDITED if results.survey.orders not in (None, 1) else ()
+    drawn = ("drawn",) if results.survey.respondent else ()
+    about = "row", "question", *by_group, "weight", "excluded"
+    columns = (*about, *measures.NAMES, *audited, *drawn, "instead", "kind", "served_as", "source")
+    builders = {name: _Builder(each) for name, each in ({"rows": columns} | _COLUMNS).items()}
+    analysis, unread = Analysis(), UnreadReplies()
+    for model in results.models:
+        _add_model(analysis, _Lines(builders, results, model["name"]), unread, model, kept)
+    tables = {name: builder.frame() for name, builder in builders.items()}
+    unwanted = [] if results.has_targets else ["uniform_tv"]
+    if not any(row.has_right_answer for row in results.rows):
+        unwanted += _OF_RIGHT_ANSWERS
+    for name in "rows", "questions":
+        tables[name] = tables[name].drop(columns=unwanted, errors="ignore")
+    tables["groups"] = _groups(results, tables["rows"], tables["questions"])
+    tables["rows"].pop("source")
+    if len(analysis.sources) == len(results.models):
+        tables["rows"].pop("served_as")
+    for name in "rows", "questions", "groups":
+        tables[name] = tables[name].astype(dict.fromkeys(REPLY_COUNTS, "Int64"))
+    tables["distributions"] = tables["distributions"].astype({"count": "Int64"})
+    tables["unread"] = unread.frame()
+    analysis.tables = {name: table for name, table in tables.items() if len(table)}
+    analysis.notes = sorted(set(analysis.notes))
+    return analysis
+
+
+def _add_model(
+    analysis: Analysis, lines: "_Lines", unread: UnreadReplies, model: dict[str, Any], kept: int
+) -> None:
+    results, name, answers, sources, notes = lines.results, model["name"], [], [], set()
+    first_rows = analysis.first_rows[name] = []
+    answering: dict[Source, None] = {}
+    drawn = model.get("drawn") or repeat(None)
+    for row, (source, own), said in zip(
+        results.rows, results.distributions(model), drawn, strict=False
+    ):
+        answering |= dict.fromkeys(d.source for d in own)
+        answers.append(answer := results.answer(row, own))
+        sources.append(source)
+        lines.row(row, answer, own, {"source": source, "drawn": said})
+        unread.add(name, row.name, own, source)
+        if len(first_rows) < kept:
+            first_rows.append(own)
+        notes |= {note for d in own for note in d.prompt.notes}
+    analysis.notes += (f"{name}: {note}" for note in notes)
+    analysis.sources += map(asdict, answering)
+    analysis.notes += filter(None, [changed_model(name, answering)])
+    kinds = analysis.kinds[name] = [d.kind for d in own]
+    first_pools = analysis.first_pools[name] = []
+    for pool in results.pools:
+        answer = results.pooled(pool, answers, sources)
+        lines.pool(pool, answer, [answers[i] for i in pool.rows], kinds)
+        if len(first_pools) < kept:
+            first_pools.append(answer)
+
+
+class _Lines:
+    """Writes one model's lines of each table."""
+
+    def __init__(self, builders: dict[str, _Builder], results: SurveyResults, model: str) -> None:
+        self._builders, self.results, self._model = builders, results, model
+        self._settings = [str(each) for each in results.settings]
+
+    def row(
+        self, row: Row, answer: Answer, results: list[Distribution], more: dict[str, Any]
+    ) -> None:
+        groups = {
+            f"by_{n}": value for n, value in zip(self.results.groups, row.groups, strict=True)
+        }
+        about = {"row": row.name, "question": row.question, "weight": row.weight, **groups}
+        about |= {"excluded": ~answer.usable, "kind": [d.kind for d in results]}
+        about |= {"instead": list(map(said_instead, results)), **more}
+        about["served_as"] = [d.source.revision for d in results]
+        if audits := [_audited(d.audit) for d in results if d.audit]:
+            about |= {name: [each.get(name) for each in audits] for name in _AUDITED}
+        self._by_setting("rows", about | measures.measure(answer, self.results.from_uniform))
+        for number, (setting, d) in enumerate(zip(self._settings, results, strict=True)):
+            common = {"model": self._model, "decoding": setting, "row": row.name, "kind": d.kind}
+            lower, upper = d.interval or (None, None)
+            own = {"option": list(d.options), "joint": d.joint, "lower": lower, "upper": upper}
+            own |= {
+                "probability": answer.probabilities[number],
+                "count": d.sample and d.sample.counts,
+            }
+            target = {} if answer.target is None else {"target": answer.target[number]}
+            self._builders["distributions"].add(len(d.options), common | own | target)
+            if d.audit:
+                self._orders(d.audit, common)
+
+    def pool(self, pool: Pool, answer: Answer, own: list[Answer], kinds: Sequence[str]) -> None:
+        about: dict[str, object] = {"question": pool.question, "group": pool.group}
+        counted = {
+            "rows": len(own),
+            "excluded": np.sum([~each.usable for each in own], axis=0),
+            "weight": sum(self.results.rows[index].weight for index in pool.rows),
+            "kind": list(kinds),
+        }
+        measured = measures.measure(answer, self.results.from_uniform)
+        self._by_setting("questions", about | counted | measured)
+        for number, (setting, kind) in enumerate(zip(self._settings, kinds, strict=True)):
+            shares = {
+                "option": list(pool.form.options),
+                "probability": answer.probabilities[number],
+            }
+            target = {} if answer.target is None else {"target": answer.target[number]}
+            common = {"model": self._model, "decoding": setting, "kind": kind}
+            self._builders["shares"].add(len(pool.form.options), common | about | shares | target)
+        if (draws := self.results.survey.draws) and pool.group == EVERYONE:
+            self._by_setting("diversity", about | measures.diversity(answer, draws))
+
+    def _by_setting(self, table: str, values: Mapping[str, object]) -> None:
+        common = {"model": self._model, "decoding": self._settings}
+        self._builders[table].add(len(self._settings), {**common, **values})
+
+    def _orders(self, audit: Audit, common: Mapping[str, object]) -> None:
+        question, count = audit.question, audit.design.orders
+        size, positions = len(question.options), list(range(1, len(question.options) + 1))
+        shown = np.array([each.options for each in audit.design.showings[:count]])
+        values = {
+            "order": np.repeat(np.arange(1, count + 1), size),
+            "position": positions * count,
+            "label": list(question.answers) * count if question.labels else None,
+            "option": [question.options[i] for i in shown.ravel()],
+            "joint": np.take_along_axis(audit.joint[:count], shown, 1),
+            "probability": np.take_along_axis(audit.probabilities[:count], shown, 1),
+        }
+        self._builders["orders"].add(count * size, {**common, **values})
+        levels = {"content": question.options, "label": question.answers}
+        for factor, shares in audit.preference.items():
+            named = {"level": list(map(str, levels.get(factor, positions))), "share": shares}
+            self._builders["preferences"].add(
+                size, {**common, "options": size, "factor": factor, **named}
+            )
+
+
+def _audited(audit: Audit) -> dict[str, object]:
+    found: dict[str, object] = {
+        "orders": audit.design.orders,
+        "flip_rate": audit.flip_rate,
+        "noise_flip_rate": audit.noise_flip_rate,
+        "flip_rate_upper": audit.flip_rate_upper,
+        "unanswered": audit.unanswered,
+        **{f"{factor}_tv": audit.pull(factor) for factor in FACTORS},
+    }
+    if audit.worst is not None:
+        order = audit.design.showings[audit.worst[0]].options
+        listed = " | ".join(audit.question.options[i] for i in order)
+        found |= {"worst_tv": audit.worst[1], "worst_order": listed}
+    return found
+
+
+def _groups(results: SurveyResults, rows: pd.DataFrame, questions: pd.DataFrame) -> pd.DataFrame:
+    """Weighted means over all of a group's rows, and its distance from the targets."""
+    averaged = [name for name in _AVERAGED if name in rows]
+    if len({form.scores and tuple(sorted(form.scores)) for form in results.forms} - {None}) > 1:
+        rows = rows.assign(score=np.nan)  # a mean over different scales means nothing
+    rows = rows.assign(**{name: rows[name].astype(float).mask(rows.excluded) for name in averaged})
+    rows["answered"] = ~rows.excluded & is_answered(rows.valid_mass.to_numpy())
+    if "flip_rate_upper" in rows:
+        upper = rows.flip_rate_upper.astype(float)
+        rows["flip_rate_upper"] = upper.mask(rows.excluded & upper.notna(), 1.0)
+        averaged.append("flip_rate_upper")
+    names: list[Any] = [EVERYONE, *(f"{name}=" + rows[f"by_{name}"] for name in results.groups)]
+    stacked = pd.concat([rows.assign(group=name) for name in names], ignore_index=True)
+    keys = [*RUN, "group"]
+    groups = stacked.groupby(keys, sort=False).agg(
+        rows=("row", "size"), excluded=("excluded", "sum"), weight=("weight", "sum")
+    )
+    groups = groups.join(weighted_means(stacked, keys, ["valid_mass", "answered", *averaged]))
+    groups["mean_tv"] = weighted_means(questions, keys, ["tv"]).tv
+    groups["max_tv"] = questions.groupby(keys, sort=False).tv.max()
+    once = stacked.drop_duplicates([*keys, "source"])  # rows with one prompt share its replies
+    groups = groups.join(once.groupby(keys, sort=False)[list(REPLY_COUNTS)].sum(min_count=1))
+    groups["unread_shift"] = questions.groupby(keys, sort=False).unread_shift.max()
+    groups["kind"] = stacked.groupby(keys, sort=False).kind.first()
+    table = groups.reset_index()
+    return table.iloc[table.groupby(RUN, sort=False).ngroup().argsort(kind="stable")]
