@@ -12,7 +12,7 @@ import torch
 from scipy.special import softmax
 
 import lmchoice
-from lmchoice.answers.contract import Rendered, Source
+from lmchoice.answers.contract import Capabilities, Rendered, Source
 from lmchoice.answers.replies import Reply
 
 END, SPACE, OTHER = 10, 11, 12  # tokens 0 to 9 are the digits
@@ -54,6 +54,7 @@ class Chooser:
     calls: list = field(default_factory=list, repr=False)
 
     meter, parameters, context, vocabulary = None, 1, 10**6, Digits()
+    capabilities = Capabilities()
 
     def __post_init__(self):
         self.prompts, self.source = {}, Source("chooser", "planted", repr(self), "float32", "cpu")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from lmchoice.answers.contract import Rendered, Session, Source
+from lmchoice.answers.contract import Capabilities, Rendered, Session, Source
 from lmchoice.answers.endings import Endings
 from lmchoice.answers.replies import Reply
 
@@ -44,6 +44,7 @@ class Liker:
     exact: bool = True
 
     meter, parameters, context, vocabulary = None, 1, 10**6, Letters()
+    capabilities = Capabilities()
 
     def __post_init__(self):
         self.prompts, self.source = {}, Source("liker", "planted", repr(self), "float32", "cpu")

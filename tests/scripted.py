@@ -5,13 +5,14 @@ from collections import Counter
 import numpy as np
 import torch
 
-from lmchoice.answers.contract import Rendered, Session, Source
+from lmchoice.answers.contract import Capabilities, Rendered, Session, Source
 
 
 class Scripted:
     """`weights(tokens)` gives the weight of each token after a reply so far."""
 
     meter, parameters, context = None, 1, 10**6
+    capabilities = Capabilities()
     source = Source("scripted", "planted", "0", "float32", "cpu")
 
     def __init__(self, vocabulary, weights):

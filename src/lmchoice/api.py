@@ -1,12 +1,12 @@
 """The functions that `import lmchoice` offers for asking one question."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
-from lmchoice.answers.asking import ask, cost
 from lmchoice.answers.contract import Backend
 from lmchoice.answers.decoding import STANDARD_SWEEP, Decoding, Stack
 from lmchoice.answers.distribution import Distribution
@@ -16,16 +16,18 @@ from lmchoice.answers.question import (
     Orders,
     Prompt,
     Question,
+    ReplyMode,
     Search,
     as_aliases,
     as_options,
     as_stop,
 )
-from lmchoice.answers.replies import Cost, Sampling
+from lmchoice.answers.replies import Cost, Sampling, as_budgets
 from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.opening import open_model
 from lmchoice.errors import InputError
 from lmchoice.loading import as_backend
+from lmchoice.runner.one_question import ask, cells_for, cost
 
 AliasMap = Mapping[Any, int | str | Iterable[int | str]]
 _Arguments = ParamSpec("_Arguments")
@@ -76,6 +78,12 @@ def pick(
     stop: str | Iterable[str] | None = None,
     aliases: AliasMap | None = None,
     extract: str | None = None,
+    reply: ReplyMode | None = None,
+    think: bool = False,
+    think_budget: int | Iterable[int] | None = None,
+    cue: str | None = None,
+    margin: float | None = None,
+    max_replies: int | None = None,
     template_args: Mapping[str, object] | None = None,
     samples: int | None = None,
     seed: int = 0,
@@ -88,7 +96,8 @@ def pick(
 ) -> Distribution | Cost:
     """The probability that the model answers with each option.
 
-    The result is exact if the backend allows, and otherwise comes from 100 replies.
+    From a local model the result is exact, or else estimated from free replies. A server that
+    gives no exact result has 100 replies counted.
 
     Args:
         model: What `load` gives, or a name or folder for it to load.
@@ -109,8 +118,18 @@ def pick(
         stop: Without it, a reply counts if it opens with an option as a person would see it. With
             it, only the bare option counts, followed by "end", "newline" or any other text given.
         aliases: Other names that count for an option, such as {"yes": ["yeah", "correct"]}.
-        extract: Where a reply holds its answer: a regular expression, or "json:KEY". Replies are
-            then counted, as no exact result can be had.
+        extract: Where a reply holds its answer: a regular expression, or "json:KEY". The reply
+            is then free.
+        reply: "direct" counts a reply that opens with an option, exactly. "free" estimates the
+            final answer of whole replies. "auto" is direct if that covers half of the replies, and
+            is the default for one setting of a chat with no stop rule or prefill.
+        think: Let a reasoning model think first. The reply is then free.
+        think_budget: The most tokens of thinking, 2,048 by default. Several give a curve.
+        cue: A text such as "Verdict:", which is put after the model's reasons unless it writes
+            that itself. The answer is scored there.
+        margin: Take free replies until every 95% interval is within this of its middle. By default
+            it is 0.05, and gives way to a small budget.
+        max_replies: The most free replies to take; 10,000 if only `margin` is given.
         template_args: Arguments of the chat template.
         samples: Count so many replies, whatever else is possible.
         seed: For replies, where the backend takes one.
@@ -120,19 +139,26 @@ def pick(
         tolerance: Search every tokenisation, until at most this mass is unexplored.
         max_nodes: The most unfinished replies that a search reads.
         dry_run: Check the question and ask nothing. The result is then what a server would be sent:
-            `requests`, `input_tokens` and `max_output_tokens`, all 0 for a local model.
+            `requests`, `input_tokens` and `max_output_tokens`. A local model's free replies are in
+            `local_replies` and `local_tokens`.
     """
     results: list[Distribution] | Cost = sweep(
         model,
         prompt,
         options,
-        decodings=[Decoding(temperature, top_p, top_k, min_p, stack, repetition_penalty)],
+        decodings=Decoding(temperature, top_p, top_k, min_p, stack, repetition_penalty),
         raw=raw,
         system=system,
         prefill=prefill,
         stop=stop,
         aliases=aliases,
         extract=extract,
+        reply=reply,
+        think=think,
+        think_budget=think_budget,
+        cue=cue,
+        margin=margin,
+        max_replies=max_replies,
         template_args=template_args,
         samples=samples,
         seed=seed,
@@ -152,13 +178,19 @@ def sweep(
     prompt: str | Conversation,
     options: Iterable[int | str] | None,
     *,
-    decodings: Iterable[Decoding] = STANDARD_SWEEP,
+    decodings: Iterable[Decoding] | Decoding = STANDARD_SWEEP,
     raw: bool = False,
     system: str | None = None,
     prefill: str = "",
     stop: str | Iterable[str] | None = None,
     aliases: AliasMap | None = None,
     extract: str | None = None,
+    reply: ReplyMode | None = None,
+    think: bool = False,
+    think_budget: int | Iterable[int] | None = None,
+    cue: str | None = None,
+    margin: float | None = None,
+    max_replies: int | None = None,
     template_args: Mapping[str, object] | None = None,
     samples: int | None = None,
     seed: int = 0,
@@ -171,12 +203,21 @@ def sweep(
 ) -> list[Distribution] | Cost:
     """`pick` under each of `decodings` (the standard 29), which share the model's work.
 
-    The other parameters are those of `pick`.
+    Replies are direct unless `reply` says otherwise, or `decodings` is a lone `Decoding` and not a
+    list. The other parameters are those of `pick`.
     """
-    settings = list(decodings)
+    settings = [decodings] if isinstance(decodings, Decoding) else list(decodings)
     if not settings or not all(isinstance(each, Decoding) for each in settings):
         raise InputError("decodings must be one or more lmchoice.Decoding objects")
-    asked = Prompt.of(prompt, raw=raw, system=system, prefill=prefill, template_args=template_args)
+    asked = Prompt.of(
+        prompt,
+        raw=raw,
+        system=system,
+        prefill=prefill,
+        template_args=template_args,
+        think=think,
+        cue=cue,
+    )
     search = Search.of(options is None, tolerance, max_nodes)
     listed: tuple[str, ...] = ()
     if options is not None:
@@ -190,7 +231,15 @@ def sweep(
         open=options is None,
         aliases=as_aliases(aliases, listed),
         extract=extract,
+        reply=reply,
     )
-    sampling = Sampling(samples, seed, max_tokens)
+    budgets = as_budgets(think_budget, asked.thinks)
+    sampling = Sampling(samples, seed, max_tokens, budgets, margin, max_replies)
     backend = model.backend if isinstance(model, DeferredModel) else as_backend(model)
-    return (cost if dry_run else ask)(backend, question, settings, sampling, search)
+    in_sweep = not isinstance(decodings, Decoding)
+    cells = cells_for(backend, question, settings, sampling, search, in_sweep=in_sweep)
+    if dry_run:
+        return cost(cells)
+    return ask(
+        question, cells, quiet=not (isinstance(model, DeferredModel) and sys.stderr.isatty())
+    )

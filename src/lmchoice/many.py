@@ -12,7 +12,7 @@ import pandas as pd
 
 from lmchoice.answers.decoding import Decoding, Stack
 from lmchoice.answers.messages import Conversation, as_messages
-from lmchoice.answers.question import Labels, Orders, as_aliases, as_options
+from lmchoice.answers.question import Labels, Orders, ReplyMode, as_aliases, as_options
 from lmchoice.answers.replies import Cost, RequestBudget
 from lmchoice.api import with_dry_run
 from lmchoice.backends.access import LoadOptions
@@ -54,6 +54,12 @@ def pick_many(
     stop: str | Iterable[str] | None = None,
     aliases: Mapping[Any, int | str | Options] | None = None,
     extract: str | None = None,
+    reply: ReplyMode | None = None,
+    think: bool = False,
+    think_budget: int | Iterable[int] | None = None,
+    cue: str | None = None,
+    margin: float | None = None,
+    max_replies: int | None = None,
     template_args: Mapping[str, object] | None = None,
     samples: int | None = None,
     seed: int = 0,
@@ -97,7 +103,17 @@ def pick_many(
         prefill: Text that begins each reply.
         stop: Count only the bare option, followed by one of these rules.
         aliases: Other names that count for an option, such as {"yes": ["yeah"]}.
-        extract: Where a reply holds its answer. Replies are then counted.
+        extract: Where a reply holds its answer. The reply is then free.
+        reply: "direct" counts a reply that opens with an option, exactly. "free" estimates the
+            final answer of whole replies. "auto" is direct if that covers half of the replies, and
+            is the default for one setting of a chat with no stop rule or prefill.
+        think: Let a reasoning model think first. The reply is then free.
+        think_budget: The most tokens of thinking, 2,048 by default. Several give a curve.
+        cue: A text such as "Verdict:", which is put after the model's reasons unless it writes
+            that itself. The answer is scored there.
+        margin: Take free replies until every 95% interval is within this of its middle. By default
+            it is 0.05, and gives way to a small budget.
+        max_replies: The most free replies to take; 10,000 if only `margin` is given.
         template_args: Arguments of the chat template.
         samples: Count so many replies to each prompt, whatever else is possible.
         seed: For replies, where the backend takes one.
@@ -114,7 +130,7 @@ def pick_many(
         timeout: Seconds to wait for one of its answers.
         ray: The address of a Ray cluster, for local models given by name.
         quiet: Show no progress and no notes.
-        dry_run: Compute nothing, and give the `Cost` of what servers would still be sent.
+        dry_run: Compute nothing, and give the `Cost` of what would still be sent or sampled.
         **survey_keys: Any other key of a survey, such as `groups`, `columns` or `respondent`.
     """
     _check_names(survey_keys)
@@ -129,6 +145,8 @@ def pick_many(
     keys: dict[str, Any] = {"kind": "survey", "stop": stop, "extract": extract}
     keys |= {"labels": labels, "orders": orders}
     keys |= {"seed": seed, "max_tokens": max_tokens, "samples": samples, "sampled": bool(samples)}
+    keys |= {"reply": reply, "think": think, "cue": cue, "margin": margin}
+    keys |= {"max_replies": max_replies, "think_budget": think_budget}
     keys |= {"tolerance": tolerance, "max_nodes": max_nodes}
     one = Decoding(temperature, top_p, top_k, min_p, stack, repetition_penalty)
     keys |= _decoding_keys(one, decodings)

@@ -14,7 +14,7 @@ import tiny
 from fake_server import SERVED, Fake, Parrot, error
 
 import lmchoice
-from lmchoice.answers.contract import Capabilities, capabilities_of
+from lmchoice.answers.contract import Capabilities
 
 VENDORS = ["openai", "anthropic", "ollama"]
 
@@ -315,9 +315,9 @@ def test_base_url_is_checked_over_all_of_a_decision_studys_models(cli, tmp_path)
 
 def test_capabilities_are_known_before_any_request(tiny_model):
     with Fake() as server:
-        served = capabilities_of(lmchoice.load("anthropic:m", base_url=server.url))
+        served = lmchoice.load("anthropic:m", base_url=server.url).capabilities
     taken = frozenset({"temperature", "top_p", "top_k", "prefill"})
     assert (served, server.seen) == (Capabilities(True, False, taken, 1.0), [])
-    local = capabilities_of(tiny_model)
+    local = tiny_model.capabilities
     assert (local.served, local.can_search) == (False, True)
     assert local.supported_params >= taken | {"min_p", "raw", "template_args"}

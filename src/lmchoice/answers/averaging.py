@@ -9,6 +9,7 @@ import numpy as np
 from lmchoice.answers.audit import Audit
 from lmchoice.answers.detours import KEPT, Detour
 from lmchoice.answers.distribution import Distribution, Searched, is_answered
+from lmchoice.answers.free.estimate import Estimate
 from lmchoice.answers.orders import design_of, fixing_option
 from lmchoice.answers.question import Question
 from lmchoice.answers.reader import Miss
@@ -24,8 +25,12 @@ def averaged(question: Question, shown: Sequence[Distribution]) -> Distribution:
             "their order, and there is no audit."
         )
         first = replace(first, prompt=replace(first.prompt, notes=(*first.prompt.notes, note)))
+    by_budget = zip(*(d.smaller_budgets for d in shown), strict=True)
+    smaller = tuple(averaged(question, each) for each in by_budget)
     if len(shown) == 1:
-        return first if question.open else replace(first, question=question)
+        return (
+            first if question.open else replace(first, question=question, smaller_budgets=smaller)
+        )
     orders = shown[: design_of(question).orders]
     joint = np.array([d.joint for d in shown])
     notes = tuple(dict.fromkeys(note for d in shown for note in d.prompt.notes))
@@ -41,8 +46,19 @@ def averaged(question: Question, shown: Sequence[Distribution]) -> Distribution:
         sample=first.sample and _pooled([d.sample for d in orders if d.sample]),
         ceiling=np.mean(ceilings, axis=0) if ceilings else None,
         search=first.search and _mean_search([d.search for d in orders if d.search]),
-        audit=Audit(question, joint, answered, first.sample.size if first.sample else None),
+        audit=Audit(question, joint, answered, _replies_each(orders)),
+        estimate=first.estimate and Estimate.of_mean([d.estimate for d in orders if d.estimate]),
+        smaller_budgets=smaller,
     )
+
+
+def _replies_each(orders: Sequence[Distribution]) -> int | None:
+    """How many replies to each order were counted, or would be as precise if they were."""
+    first = orders[0]
+    if first.estimate is None:
+        return first.sample.size if first.sample else None
+    sizes = [d.effective_replies / d.valid_mass for d in orders if d.valid_mass]
+    return round(size) if np.isfinite(size := np.median(sizes or [np.inf])) else None
 
 
 def _mean_detours(orders: Sequence[Distribution]) -> tuple[Detour, ...]:
@@ -65,6 +81,7 @@ def _pooled(samples: list[Sample]) -> Sample:
         {miss: sum(sample.misses[miss] for sample in samples) for miss in samples[0].misses},
         [(text, times, reading) for (text, reading), times in replies.most_common()],
         np.sum([sample.opening_counts for sample in samples], axis=0),
+        [trace for sample in samples for trace in sample.traces],
     )
 
 

@@ -59,6 +59,15 @@ class TokenEvent:
     def root(self) -> "Branch":
         return Branch(self, (), 0, len(self.spellings), None, None)
 
+    def outcome(self, reply: Tokens) -> tuple[int | None, int]:
+        """The option that `reply` gives in this event, if any, and how many tokens decide that."""
+        branch = self.root
+        for length, token in enumerate(reply, 1):
+            if token not in (fork := branch.fork).onward:
+                return next((option for option, own in fork.closing if token in own), None), length
+            branch = branch.child(fork.onward.index(token))
+        return None, len(reply)
+
     def ending(self, answer: Answer, begun: bytes = b"") -> Ending:
         if self.endings is None or answer.style is None:
             assert self.stops is not None

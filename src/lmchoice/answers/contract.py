@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+import numpy as np
+
 from lmchoice.answers.decoding import PARAMETERS
 
 if TYPE_CHECKING:
@@ -62,11 +64,6 @@ class Capabilities:
     max_temperature: float = math.inf
 
 
-def capabilities_of(backend: Backend) -> Capabilities:
-    """A backend's `capabilities`. One that states none has the defaults."""
-    return getattr(backend, "capabilities", Capabilities())
-
-
 class Vocabulary(Protocol):
     @property
     def end_tokens(self) -> frozenset[int]:
@@ -96,6 +93,9 @@ class Backend(Protocol):
     def source(self) -> Source: ...
 
     @property
+    def capabilities(self) -> Capabilities: ...
+
+    @property
     def parameters(self) -> int:
         """A measure of how slow it is."""
 
@@ -122,6 +122,27 @@ class Embeds(Protocol):
         self, batches: Sequence[Sequence[str]]
     ) -> Iterator[list[tuple[int, list[list[float]]]]]:
         """Lists of (a batch's place, a vector for each of its texts), as they are ready."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """A reply to write, or to go on with, until it ends or has `length` tokens."""
+
+    prompt: Tokens
+    decoding: Decoding
+    length: int
+    seed: int
+    written: int = 0  # so many of the prompt's last tokens are the reply so far
+
+    def random(self) -> np.random.Generator:
+        """A uniform number for each token still to come: the same in any batch, after any pause."""
+        generator = np.random.default_rng(self.seed)
+        generator.random(self.written)
+        return generator
+
+
+# Lists of (a job's place, its whole reply), as they end. A reply keeps its end token.
+Sampler = Callable[[Sequence[Generation]], Iterator[list[tuple[int, Tokens]]]]
 
 
 class Session(NamedTuple):
@@ -157,3 +178,13 @@ class Model(Backend, Protocol):
         self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
     ) -> list[Tokens]:
         """`count` real replies of at most `length` tokens, each with its end token if it ended."""
+
+
+class SamplingModel(Model, Protocol):
+    """A model in this process, whose replies can be paused, changed and scored at any token."""
+
+    def sampling(self) -> tuple[Sampler, Session]:
+        """A sampler, and a session that need not read again what the sampler wrote."""
+
+    def markup(self, text: str) -> Tokens:
+        """`text` as a continuation, in which the name of a control token is that token."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,6 +15,7 @@ from lmchoice.answers.audit import Audit
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding, column_types
 from lmchoice.answers.detours import Detour
+from lmchoice.answers.free.estimate import Estimate
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.question import Question
 from lmchoice.answers.sample import Sample, intervals, noise_tv
@@ -23,7 +24,7 @@ from lmchoice.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-Kind = Literal["exact", "bounded", "sampled"]
+Kind = Literal["exact", "bounded", "estimated", "sampled"]
 
 LOW_MASS = 0.5  # below this, most replies are none of the options
 BARELY_ANSWERED = 0.1  # below this, the replies that are an option do not speak for the rest
@@ -58,7 +59,8 @@ class Distribution:
     reached, or where the question is `barely_answered`.
 
     If `kind` is "sampled", `joint` is each option's share of the replies. If it is "bounded",
-    `joint` is the least that each can be. `interval` gives the uncertainty of either.
+    `joint` is the least that each can be. If it is "estimated", `joint` is the probability that a
+    free reply gives each, wherever it does. `interval` gives the uncertainty of any of the three.
     """
 
     question: Question
@@ -69,10 +71,13 @@ class Distribution:
     prompt: Rendered
     tied: bool = False  # greedy decoding met equal top logits, and took the lowest token id
     detours: tuple[Detour, ...] = ()  # the largest, first
-    sample: Sample | None = None  # if sampled
+    sample: Sample | None = None  # if sampled or estimated: the replies, as they were read
     ceiling: Floats | None = None  # if bounded: the most that each joint probability can be
     search: Searched | None = None  # if a search gave the bounds
     audit: Audit | None = None  # if this is the mean over several orders of the options
+    estimate: Estimate | None = None  # if estimated
+    think_budget: int | None = None  # if estimated after thinking
+    smaller_budgets: tuple[Distribution, ...] = ()  # from the same traces, cut shorter
 
     def __post_init__(self) -> None:
         self.joint.flags.writeable = False
@@ -80,6 +85,19 @@ class Distribution:
     @property
     def options(self) -> tuple[str, ...]:
         return self.question.options
+
+    @property
+    def reply(self) -> Literal["direct", "free"]:
+        """Whether only an answer at the start of the reply counts, or one anywhere in it."""
+        question = self.question
+        at_start = question.reply == "direct" or (question.forces_position and not question.extract)
+        return "direct" if self.sample is None or at_start else "free"
+
+    @property
+    def curve(self) -> dict[int, Distribution]:
+        """The result at each budget for thinking, the smallest first. This one is the last."""
+        every = (*self.smaller_budgets, self)
+        return {d.think_budget: d for d in every if d.think_budget is not None}
 
     @cached_property
     def valid_mass(self) -> float:
@@ -136,9 +154,11 @@ class Distribution:
 
     @cached_property
     def interval(self) -> tuple[Floats, Floats] | None:
-        """The ends for each of `probabilities`: sure if bounded, 95% if sampled, None if exact."""
+        """The ends for each of `probabilities`: sure if bounded, None if exact, or else 95%."""
         if self.probabilities is None:
             return None
+        if self.estimate is not None:
+            return self.estimate.intervals(self.joint)
         if self.sample is not None:
             return intervals(self.sample.counts, int(self.sample.counts.sum()))
         if self.ceiling is None:
@@ -150,13 +170,26 @@ class Distribution:
         )
 
     @property
+    def margin(self) -> float | None:
+        """Half the width of the widest `interval`."""
+        if self.interval is None:
+            return None
+        return float((self.interval[1] - self.interval[0]).max() / 2)
+
+    @property
+    def effective_replies(self) -> float:
+        """How many valid replies, merely counted, are as precise. Infinite if there are none."""
+        if self.estimate is not None:
+            return self.estimate.worth(self.joint) if self.valid_mass else 0.0
+        return np.inf if self.sample is None else float(self.sample.counts.sum())
+
+    @property
     def noise_tv(self) -> float | None:
         """If sampled: the mean TV that as many valid replies from a uniform chooser would show."""
         if self.sample is None or self.probabilities is None:
             return None
-        return noise_tv(
-            np.full(len(self.options), 1 / len(self.options)), int(self.sample.counts.sum())
-        )
+        count, size = self.effective_replies, len(self.options)
+        return 0.0 if np.isinf(count) else noise_tv(np.full(size, 1 / size), round(count))
 
     @property
     def tv_bounds(self) -> tuple[float, float] | None:
@@ -200,6 +233,7 @@ class Distribution:
         return {
             **dict(zip(("decoding", "stack"), self.known_decoding(), strict=True)),
             "kind": self.kind,
+            "reply": self.reply,
             "joint": self.joint.tolist(),
             "probabilities": None if self.probabilities is None else self.probabilities.tolist(),
             **self.summary(),
@@ -218,6 +252,7 @@ class Distribution:
                 "lower": lower,
                 "upper": upper,
                 "noise_tv": self.noise_tv,
+                **self._estimation(),
                 **self.sample.to_dict(self.options),
             }
         if self.ceiling is not None:
@@ -230,6 +265,23 @@ class Distribution:
                 **(asdict(self.search) if self.search else {}),
             }
         return {}
+
+    def _estimation(self) -> dict[str, Any]:
+        if self.estimate is None:
+            return {}
+        found = self.estimate.to_dict() | {"margin": self.margin}
+        found["valid_mass_interval"] = self.estimate.mass_interval(self.valid_mass)
+        if self.think_budget is not None:
+            found["think_budget"] = self.think_budget
+        if self.smaller_budgets:
+            kept = "think_budget", "joint", "probabilities", "lower", "upper", "valid_mass"
+            smaller = [d.to_dict() for d in self.smaller_budgets]
+            last = replace(self, smaller_budgets=()).to_dict()
+            found["curve"] = [
+                {name: each[name] for name in kept} | {"thoughts_cut": each.get("thoughts_cut", 0)}
+                for each in (*smaller, last)
+            ]
+        return found
 
     def to_frame(self) -> pd.DataFrame:
         """A row per option."""

@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from lmchoice.answers.bounds import bounds
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
+from lmchoice.answers.free.estimate import Scored, estimated
 from lmchoice.answers.question import Question
 from lmchoice.answers.reader import Reader
 from lmchoice.answers.replies import Reply
-from lmchoice.answers.sample import Sample, intervals
+from lmchoice.answers.sample import Sample, Trace, intervals
 
 
 def from_replies(
@@ -24,8 +26,7 @@ def from_replies(
     may_bound: bool,
 ) -> Distribution:
     """Sampled, unless `may_bound` and the replies' top-k lists say more than their counts do."""
-    tallied = Counter((reply.text, reply.finish) for reply in replies)
-    sample = Sample.count(Reader(question), len(question.options), tallied)
+    sample = _sample(question, Reader(question), replies)
     served = ", ".join(sorted({reply.served for reply in replies} - {""}))
     source = replace(source, revision=source.revision or served)
     if ", " in served:
@@ -41,3 +42,35 @@ def from_replies(
         if consistent and lower.any() and (upper - lower).sum() < (most - least).sum() / 2:
             return replace(sampled, joint=lower, kind="bounded", ceiling=upper, sample=None)
     return sampled
+
+
+def from_scored(
+    question: Question, decoding: Decoding, source: Source, prompt: Rendered, scored: Scored
+) -> Distribution:
+    """Estimated, from free replies that were scored at the answer's place."""
+    reader, replies = Reader(question), [each.reply for each in scored.replies]
+    reader.read = cache(reader.read)  # type: ignore[method-assign]
+    readings = [reader.read(reply.text, reply.finish).answer for reply in replies]
+    joint, estimate = estimated(scored, readings, len(question.options), greedy=decoding.greedy)
+    sample = _sample(question, reader, replies)
+    return Distribution(
+        question,
+        joint,
+        decoding,
+        "estimated",
+        source,
+        prompt,
+        sample=sample,
+        estimate=estimate,
+        think_budget=scored.budget,
+    )
+
+
+def _sample(question: Question, reader: Reader, replies: Sequence[Reply]) -> Sample:
+    tallied = Counter((reply.text, reply.finish) for reply in replies)
+    traces = [
+        Trace(each.thought, each.thought_cut, each.text, reader.read(each.text, each.finish).answer)
+        for each in replies
+        if each.thought or each.thought_cut
+    ]
+    return replace(Sample.count(reader, len(question.options), tallied), traces=traces)

@@ -8,7 +8,7 @@ from operator import eq
 from lmchoice.answers.branches import TokenEvent
 from lmchoice.answers.contract import Model, Rendered, Tokens
 from lmchoice.answers.question import Question
-from lmchoice.answers.replies import Cost, Request
+from lmchoice.answers.replies import DEFAULT_THINK_BUDGET, Cost, Request
 from lmchoice.answers.token_events import token_event
 from lmchoice.errors import InputError
 
@@ -81,6 +81,8 @@ def added_tokens(plans: Sequence[Plan]) -> Iterator[int]:
 def room_for_reply(request: Request, context: int, prompt: Tokens) -> int:
     """The most tokens of its reply. A default cap gives way to the context; the user's does not."""
     wanted = 1 if request.default_cap else request.max_tokens
+    if request.think_budget != DEFAULT_THINK_BUDGET:
+        wanted += request.think_budget or 0
     check_fits(context, len(prompt) + wanted, "with its reply, the prompt")
     return min(request.max_tokens, context - len(prompt))
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from numbers import Integral, Real
 from string import ascii_uppercase
-from typing import Any, Literal, TypeGuard
+from typing import Any, Literal, TypeGuard, get_args
 
 from lmchoice.answers.events import find_overlap
 from lmchoice.answers.messages import Conversation, Message, as_messages
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 
 MAX_OPTIONS = 100_000
 MAX_SEARCHED_OPTIONS = 2_000_000
@@ -20,6 +20,7 @@ MAX_PROMPT_CHARACTERS = 2_000_000
 MAX_ORDERS = 5040
 MAX_REORDERED = 100  # options
 MAX_NODES = 1_000_000
+THINKING_SWITCHES = ("enable_thinking", "thinking")  # of chat templates
 OPTIONS_HERE = "{options}"
 _OPTIONS_MARK = re.compile(r"\{\{options\}\}|\{options\}")
 _LIMIT = (
@@ -27,6 +28,7 @@ _LIMIT = (
 )
 
 Labels = Literal["letters", "numbers"]
+ReplyMode = Literal["auto", "direct", "free"]
 Orders = int | Literal["all"]
 Aliases = tuple[tuple[str, ...], ...]  # for each option, its other names; or empty
 
@@ -37,6 +39,7 @@ class Prompt:
 
     `history` holds the user's and the assistant's turns between the system message and `text`.
     With `think` a reasoning model thinks first, and any prefill begins what follows its thinking.
+    A `cue` is the text that stands between the reply's reasons and its answer.
     """
 
     text: str
@@ -46,6 +49,7 @@ class Prompt:
     template_args: Mapping[str, object] = field(default_factory=dict)
     history: tuple[Message, ...] = ()
     think: bool = False
+    cue: str = ""
 
     def __post_init__(self) -> None:
         system = "" if self.system is None else self.system
@@ -53,12 +57,24 @@ class Prompt:
             ("prompt", self.text),
             ("system message", system),
             ("prefill", self.prefill),
+            ("cue", self.cue),
         ):
             check_text(text, f"the {what}")
             _check_length(len(text), f"the {what}")
         self._check_history()
         if not self.text.strip():
             raise InputError(f"the {'last user message' if self.history else 'prompt'} is empty")
+        if self.cue and not self.cue.strip(": \t\r\n"):
+            raise InputError(f'the cue needs some words, such as "Verdict:"; got {self.cue!r}')
+        if not isinstance(self.think, bool):
+            raise InputError(
+                f"think must be true or false, got {self.think!r:.60}; a number of tokens goes in "
+                f"{keyword('think_budget')}"
+            )
+        if self.think and any(not self.template_args.get(name, True) for name in THINKING_SWITCHES):
+            raise InputError(
+                f"{keyword('think')} and the template's arguments disagree on thinking"
+            )
         if self.raw and self.needs_template:
             raise InputError(
                 "a raw prompt skips the chat template, so it takes no system message, "
@@ -83,6 +99,8 @@ class Prompt:
         system: str | None = None,
         prefill: str = "",
         template_args: Mapping[str, object] | None = None,
+        think: bool = False,
+        cue: str | None = None,
     ) -> "Prompt":
         """A prompt from a text or from chat messages. One user message is the same as its text.
 
@@ -94,10 +112,12 @@ class Prompt:
             system: A system message, if `prompt` has none.
             prefill: Text that begins the reply, if `prompt` has none.
             template_args: Arguments of the chat template.
+            think: Let a reasoning model think first.
+            cue: The text between a reply's reasons and its answer.
         """
-        arguments = dict(template_args or {})
+        arguments, cue = dict(template_args or {}), cue or ""
         if isinstance(prompt, str):
-            return cls(str(prompt), raw, system, prefill, arguments)
+            return cls(str(prompt), raw, system, prefill, arguments, (), think, cue)
         turns = as_messages(prompt)
         if raw:
             raise InputError("a raw prompt skips the chat template, so it is a text, not messages")
@@ -122,7 +142,8 @@ class Prompt:
             raise InputError(
                 "the messages must end with a user message, or with one and the start of its reply"
             )
-        return cls(turns[-1].content, False, system, prefill, arguments, tuple(turns[:-1]))
+        history = tuple(turns[:-1])
+        return cls(turns[-1].content, False, system, prefill, arguments, history, think, cue)
 
     @property
     def turns(self) -> list[Message]:
@@ -147,7 +168,13 @@ class Prompt:
     @property
     def forces_position(self) -> bool:
         """Whether the answer is expected to be the very next text."""
-        return self.raw or bool(self.prefill)
+        return (self.raw or bool(self.prefill)) and not self.cue
+
+    @property
+    def thinks(self) -> bool:
+        """Whether thinking is on, by `think` or by the template's own switch."""
+        switched = any(self.template_args.get(name) for name in THINKING_SWITCHES)
+        return self.think or (switched and not self.prefill)
 
     @property
     def needs_template(self) -> bool:
@@ -179,6 +206,7 @@ class Question:
     meanings: tuple[str, ...] = ()  # if the options are labels: what each stands for
     aliases: Aliases = ()  # from `as_aliases`
     extract: str | None = None  # where a reply holds its answer: a pattern, or json:KEY
+    reply: ReplyMode | None = None  # whether the answer must open the reply; None by default
 
     def __post_init__(self) -> None:
         if self.labels is not None or self.orders is not None:
@@ -191,11 +219,35 @@ class Question:
             raise InputError("with labels the model writes a label, so options take no aliases")
         if self.open and self.extract is not None:
             raise InputError("an open question has no options to extract from a reply")
+        self._check_reply()
         if not self.labels and not self.open:
             check_distinct(self.options)
         names = [*self.answers, *(alias for own in self.aliases for alias in own)]
         if not self.open and (overlap := find_overlap(names, self.stop or ())):
             raise InputError(overlap)
+
+    def _check_reply(self) -> None:
+        if self.reply not in (None, *get_args(ReplyMode)):
+            raise InputError(f"reply must be auto, direct or free, got {self.reply!r:.60}")
+        late = [("cue", self.prompt.cue), ("extract", self.extract)]
+        given = [keyword(name) for name, value in late if value]
+        if len(given) + (self.reply == "direct") > 1:
+            raise InputError(
+                f"{' and '.join([*given, 'a direct reply'][:2])} each say where the answer stands: "
+                "give one of them"
+            )
+
+    @property
+    def answers_late(self) -> bool:
+        """Whether something must come before the answer, so that no exact result can be had."""
+        prompt = self.prompt
+        thinks = prompt.think or (prompt.thinks and self.reply != "direct" and not self.stop)
+        return thinks or bool(prompt.cue) or self.extract is not None
+
+    @property
+    def forces_position(self) -> bool:
+        """Whether the answer is expected to be the very next text."""
+        return self.prompt.forces_position and self.reply in (None, "direct")
 
     @property
     def is_default(self) -> bool:

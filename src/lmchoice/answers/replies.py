@@ -1,8 +1,10 @@
 """Replies: what is asked for, and what comes back."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from numbers import Integral
+from itertools import islice
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from lmchoice.answers.decoding import Decoding
@@ -15,6 +17,9 @@ MAX_SAMPLES = 1_000_000
 # Default caps on a reply's tokens: where the answer comes first, and where reasons may come first.
 CAPS: dict["DefaultCap", int] = {"short": 32, "long": 1024}
 DEFAULT_THINK_BUDGET = 2048
+DEFAULT_MARGIN = 0.05
+MAX_FREE_REPLIES = 100_000
+_MOST_BUDGETS = 32
 UNASKED_REQUESTS = 10_000  # the most that one job may plan unless its user names a cap
 
 DefaultCap = Literal["short", "long"]
@@ -71,7 +76,8 @@ class Reply:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Reply":
         steps = (Step(tuple(s["taken"]), tuple(map(tuple, s["listed"]))) for s in data["steps"])
-        return cls(**data | {"steps": tuple(steps)})
+        fields: dict[str, Any] = data | {"steps": tuple(steps)}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)
@@ -81,22 +87,40 @@ class Sampling:
     samples: int | None = None
     seed: int = 0
     max_tokens: int | None = None
-    think_budgets: tuple[int, ...] = (DEFAULT_THINK_BUDGET,)
+    think_budgets: tuple[int, ...] = (DEFAULT_THINK_BUDGET,)  # from `as_budgets`
+    margin: float | None = None  # free replies are taken until no interval's half is wider
+    max_replies: int | None = None
 
     def __post_init__(self) -> None:
         limits = {"samples": (1, MAX_SAMPLES), "seed": (0, 2**63), "max_tokens": (1, 1_000_000)}
+        limits["max_replies"] = 2, MAX_FREE_REPLIES
+        if self.margin is not None and not (
+            isinstance(self.margin, Real) and 0 <= self.margin < 0.5
+        ):
+            raise InputError(f"the margin is a share from 0 to below 0.5, got {self.margin!r}")
+        if self.margin is not None:
+            object.__setattr__(self, "margin", float(self.margin))
+        if self.margin == 0 and self.max_replies is None:
+            raise InputError(f"a margin of 0 is never reached: give {keyword('max_replies')} too")
+        if self.samples and (self.margin, self.max_replies) != (None, None):
+            raise InputError(
+                f"{keyword('samples')} counts just so many replies, so it takes no "
+                f"{keyword('margin')} and no {keyword('max_replies')}"
+            )
         for name, (low, high) in limits.items():
             value = getattr(self, name)
             if value is not None and not (
                 isinstance(value, Integral) and low <= int(value) <= high
             ):
                 raise InputError(f"{name} must be from {low} to {high:,}, got {value!r}")
+            if value is not None:
+                object.__setattr__(self, name, int(value))
 
     def requests(
         self, question: Question, decoding: Decoding, count: int = DEFAULT_SAMPLES
     ) -> list[Request]:
         """`count` is how many to take if `samples` does not say."""
-        comes_first = question.prompt.forces_position and question.extract is None
+        comes_first = question.forces_position and question.extract is None
         cap: DefaultCap = "short" if comes_first else "long"
         # A token holds at least a byte.
         names = names_of(question.options, question.aliases)
@@ -106,7 +130,7 @@ class Sampling:
         default = None if self.max_tokens else cap
         # Servers list probabilities from before their filters, so only the prior can use them.
         top_logprobs = self.samples is None and decoding.is_prior and question.extract is None
-        top_logprobs &= not question.prompt.think
+        top_logprobs &= not (question.prompt.think or question.prompt.cue)
         budget = max(self.think_budgets) if question.prompt.think else None
         first = Request(
             question.prompt, decoding, length, self.seed, 0, top_logprobs, default, budget
@@ -114,14 +138,31 @@ class Sampling:
         return [replace(first, replicate=number) for number in range(self.samples or count)]
 
 
+def as_budgets(given: int | Iterable[int] | None, prompt_thinks: bool) -> tuple[int, ...]:
+    """Distinct budgets for thinking, in tokens, the smallest first."""
+    if given is None:
+        return (DEFAULT_THINK_BUDGET,)
+    if not prompt_thinks:
+        raise InputError(f"{keyword('think_budget')} goes with {keyword('think')}")
+    budgets = list(islice(given, _MOST_BUDGETS + 1)) if isinstance(given, Iterable) else [given]
+    if not 0 < len(budgets) <= _MOST_BUDGETS:
+        raise InputError(f"give from 1 to {_MOST_BUDGETS} budgets for thinking")
+    for budget in budgets:
+        if not (isinstance(budget, Integral) and 0 <= budget <= 1_000_000):
+            raise InputError(f"a budget for thinking is from 0 to 1,000,000 tokens, got {budget!r}")
+    return tuple(sorted(set(map(int, budgets))))
+
+
 @dataclass(frozen=True)
 class Cost:
-    """What some work will ask of a server. Input tokens are an estimate."""
+    """What some work will ask of a server, or sample here. Input tokens are an estimate."""
 
     requests: int = 0
     input_tokens: int = 0
     max_output_tokens: int = 0
     estimated_requests: int = 0  # so many of `requests` are a guess: they depend on the answers
+    local_replies: int = 0  # free replies that a local model may have to write; more if short
+    local_tokens: int = 0  # the most in all of them
 
     @classmethod
     def of(cls, requests: list[Request]) -> "Cost":
@@ -131,12 +172,22 @@ class Cost:
         inputs = sum(size(request.prompt) for request in requests)
         return cls(len(requests), inputs, sum(request.max_tokens for request in requests))
 
+    @property
+    def local(self) -> "Cost":
+        """For a model that is sent no requests."""
+        return Cost(local_replies=self.local_replies, local_tokens=self.local_tokens)
+
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
     def __str__(self) -> str:
+        if self.local_replies and not self.requests:
+            return (
+                f"no requests, but about {self.local_replies:,} replies sampled here if they go "
+                f"free, with at most {self.local_tokens:,} tokens"
+            )
         about = "about " if self.estimated_requests else ""
         return (
             f"{about}{self.requests:,} requests, about {self.input_tokens:,} input tokens, "
@@ -158,6 +209,12 @@ class RequestBudget:
     @property
     def exhausted(self) -> bool:
         return self.cap is not None and self.sent >= self.cap
+
+    def check_room(self, planned: int) -> None:
+        if self.cap is not None and self.sent + planned > self.cap:
+            raise InputError(
+                f"this needs {planned:,} requests, and the cap leaves {self.cap - self.sent:,}"
+            )
 
     def check_unasked(self, planned: int) -> None:
         if self.cap is None and planned > UNASKED_REQUESTS:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,19 @@ from numpy.typing import NDArray
 from lmchoice.answers.metrics import Floats
 from lmchoice.answers.reader import MISSES, Miss, Reader
 from lmchoice.answers.replies import Finish
+
+
+class Trace(NamedTuple):
+    """One reply's thinking, beside what followed it."""
+
+    thought: str
+    cut: bool  # it met its budget, and was closed
+    reply: str
+    reading: int | Miss
+
+    def to_dict(self, options: Sequence[str]) -> dict[str, object]:
+        option = options[self.reading] if isinstance(self.reading, int) else None
+        return {"thought": self.thought, "cut": self.cut, "reply": self.reply, "option": option}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +37,7 @@ class Sample:
     misses: dict[Miss, int]
     replies: list[tuple[str, int, int | Miss]]  # raw text, how often, its reading; commonest first
     opening_counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    traces: Sequence[Trace] = ()  # of the replies that thought
 
     def __post_init__(self) -> None:
         if not self.opening_counts.size:
@@ -53,6 +67,11 @@ class Sample:
         return int(self.counts.sum()) + sum(self.misses.values())
 
     @property
+    def thoughts_cut(self) -> int:
+        """How many traces met their budget."""
+        return sum(trace.cut for trace in self.traces)
+
+    @property
     def unread(self) -> int:
         """How many replies gave no option, for whatever reason."""
         return sum(self.misses.values())
@@ -77,6 +96,9 @@ class Sample:
             "counts": self.counts.tolist(),
             "opening_counts": self.opening_counts.tolist(),
         }
+        if self.traces:
+            counted["thoughts_cut"] = self.thoughts_cut
+            counted["traces"] = [trace.to_dict(options) for trace in self.traces]
         return (
             counted
             | {str(name): count for name, count in self.misses.items()}

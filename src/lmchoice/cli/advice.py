@@ -45,14 +45,14 @@ def remedies(d: Distribution, detours: list[Detour]) -> list[str]:
     reply = d.prompt.text.rpartition(d.question.prompt.text.strip())[2]
     if any(_THOUGHT.search(text) for text in (reply, *openings[:1])):
         return [
-            "The model is thinking before it answers. Leave thinking off, "
+            "The model is thinking before it answers. Measure what follows with --think, "
             "or close the block with --prefill."
         ]
     found = [_trailing_space(d), _prefill(d, openings)]
     if d.question.stop is not None:
         found = [_stop(d, d.question.stop, detours), _letter_case(d, openings), *found]
     elif not d.question.prompt.forces_position:
-        found.append("Count whole replies, wherever they state their answer: --samples 100")
+        found.append("Measure whole replies, wherever they state their answer: --reply free")
     return [each for each in found if each]
 
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lmchoice.answers.contract import Backend, Model, capabilities_of
+from lmchoice.answers.contract import Backend, Model
 from lmchoice.answers.distribution import LOW_MASS, Distribution
 from lmchoice.cli import advice
 from lmchoice.views import wording
@@ -31,6 +31,10 @@ def show(model: Backend, results: Sequence[Distribution], every_option: bool) ->
         chart(console, own, len(own.options) if every_option else wording.MOST_BARS)
     else:
         console.print(summary_table("setting", [(str(d.decoding), d) for d in results]))
+    if curve := wording.curve(own):
+        console.print("\n" + "\n".join(curve), soft_wrap=True)
+    if own.sample and (own.estimate or own.sample.traces):
+        console.print("\n" + "\n".join(wording.examples(own)), style="dim", soft_wrap=True)
     if own.audit:
         console.print(f"\nAt {own.decoding}:" if len(results) > 1 else "")
         console.print("\n".join(wording.audited(own)), soft_wrap=True)
@@ -44,8 +48,8 @@ def chart(console: Console, d: Distribution, most: int) -> None:
     if drawn := wording.chart(d, most):
         _draw(console, drawn)
     console.print(wording.headline(d), style="bold", soft_wrap=True)
-    if counted := wording.counts(d):
-        console.print(counted, soft_wrap=True)
+    for line in filter(None, [wording.counts(d), wording.precision(d)]):
+        console.print(line, soft_wrap=True)
 
 
 def _draw(console: Console, drawn: wording.Chart) -> None:
@@ -141,7 +145,7 @@ def _explain(console: Console, model: Backend, d: Distribution) -> None:
     if d.kind == "exact" or d.search:
         # A served model is not made to write more than was planned.
         detours = list(d.detours)
-        if not capabilities_of(model).served:
+        if not model.capabilities.served:
             detours = advice.continued_detours(cast(Model, model), d)
         remedies = advice.remedies(d, detours)
         for place, (detour, plain) in enumerate(zip(detours, d.detours, strict=True)):

@@ -66,7 +66,7 @@ def draw(
                 api.DeferredModel(model, access),
                 flags.prompt(prompt, messages),
                 options,
-                decodings=[setting],
+                decodings=setting,
                 raw=raw,
                 system=system,
                 prefill=prefill,

@@ -47,6 +47,32 @@ Extract = Annotated[
         metavar="PATTERN", help="Where a reply holds its answer: a regular expression, or json:KEY."
     ),
 ]
+Reply = Annotated[
+    str | None,
+    Option(
+        metavar="auto|direct|free",
+        help="direct counts replies that open with an option, exactly; free estimates the final "
+        "answer of whole replies. auto, the default for a chat, is direct if that covers half.",
+    ),
+]
+Think = Annotated[bool, Option("--think", help="Let a reasoning model think first.")]
+ThinkBudget = Annotated[
+    list[int] | None,
+    Option(metavar="N", help="The most tokens of thinking; repeat for a curve.  [default: 2,048]"),
+]
+Cue = Annotated[
+    str | None,
+    Option(metavar="TEXT", help="Score the answer after this text, put after the model's reasons."),
+]
+Margin = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE",
+        help="Take free replies until each 95% interval is this close.  [default: 0.05, within a "
+        "small budget]",
+    ),
+]
+MaxReplies = Annotated[int | None, Option(metavar="N", help="The most free replies to take.")]
 Raw = Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")]
 System = Annotated[str | None, Option(metavar="TEXT", help="A system message.")]
 Prefill = Annotated[str, Option(metavar="TEXT", help="Begin the reply with this text.")]
@@ -102,7 +128,7 @@ MaxRequests = Annotated[
     int | None, Option(metavar="N", help="Send no more than this, retries included.")
 ]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="How long to wait for one answer.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would be sent to a server, and stop.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be sent or sampled, and stop.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 

@@ -54,6 +54,12 @@ def pick(
     prefill: flags.Prefill = "",
     stop: flags.Stop = None,
     extract: flags.Extract = None,
+    reply: flags.Reply = None,
+    think: flags.Think = False,
+    think_budget: flags.ThinkBudget = None,
+    cue: flags.Cue = None,
+    margin: flags.Margin = None,
+    max_replies: flags.MaxReplies = None,
     template_arg: flags.TemplateArgs = None,
     decoding: flags.DecodingValues,
     stack: flags.Stack = "transformers",
@@ -105,13 +111,19 @@ def pick(
             deferred,
             flags.prompt(prompt, messages),
             None if is_open else options,
-            decodings=standard_sweep(setting.stack) if sweep else [setting],
+            decodings=standard_sweep(setting.stack) if sweep else setting,
             raw=raw,
             system=system,
             prefill=prefill,
             stop=stop or None,
             aliases=flags.aliases(alias, options_file, options),
             extract=extract,
+            reply=cast(Any, reply),
+            think=think,
+            think_budget=think_budget or None,
+            cue=cue,
+            margin=margin,
+            max_replies=max_replies,
             template_args=flags.template_args(template_arg),
             samples=samples,
             seed=seed,
@@ -126,7 +138,7 @@ def pick(
         _print(deferred.backend, results, as_json, show_all, csv)
     elif as_json:
         print_json({"model": model, **asdict(results)})
-    elif results.requests:
+    elif results.requests or results.local_replies:
         print(f"This would send {results}.")
     else:
         print("No server would be sent anything.")

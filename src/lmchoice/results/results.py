@@ -156,4 +156,5 @@ def _figures(d: Distribution) -> dict[str, Any]:
         **dict(zip(REPLY_COUNTS, reply_counts(d), strict=True)),
         "unread_shift": d.sample.unread_shift if d.sample else np.nan,
         "kind": d.kind,
+        "reply": d.reply,
     }

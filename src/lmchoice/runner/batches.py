@@ -5,20 +5,23 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, cast
 
-from lmchoice.answers.asking import check_search, route
-from lmchoice.answers.contract import Backend, Embeds, Model, Rendered, capabilities_of
+from lmchoice.answers.contract import Backend, Embeds, Model, Rendered
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.free.effort import Task
 from lmchoice.answers.plan import Plan, added_tokens, check_fits, plan
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Cost, Request
+from lmchoice.answers.route import check_search, route
 from lmchoice.errors import InputError
 from lmchoice.runner import cells
 from lmchoice.runner.cells import AskCell, Cell, CheckCell, EmbedCell, Outcome, TextCell
+from lmchoice.runner.free import free_records
 from lmchoice.runner.keys import (
     check_keys,
     embedding_key,
     exact_keys,
     format_1_caps,
+    free_key,
     reply_key,
     search_keys,
 )
@@ -30,6 +33,7 @@ _BATCH_TOKENS = 3_000  # seconds of work on a CPU, which is the most that a cras
 _GPU_BATCH_TOKENS = 30_000
 _REREAD = 16  # a batch holds so many times a prompt's tokens, as it reads a shared beginning again
 _LOCAL_REPLIES = 1_000  # in a batch, so that a cluster's workers can share them
+_FREE_TOKENS = 64_000  # in a batch: enough replies that the wait for the longest is a small part
 _EMBEDDED_AT_ONCE = 32
 _USUAL_REPLY = 100  # tokens, to weigh the work; most replies end long before their cap
 _GENERATING = 2  # a generated token costs a CPU about as much as two read in a tree
@@ -40,7 +44,7 @@ Part = tuple[float, dict[str, Any]]  # a share of a batch, and records to store 
 @dataclass(frozen=True)
 class Batch:
     tokens: int  # roughly how many the model must read
-    cost: Cost  # if it is served
+    cost: Cost  # its requests count only if it is served
     compute: Callable[[Backend], Iterator[Part]]
 
 
@@ -49,10 +53,12 @@ class Preparation:
 
     def __init__(self, backend: Backend, asked: Sequence[Cell], folder: RunFolder) -> None:
         self._backend, self._records = backend, folder.records
-        self._is_served = capabilities_of(backend).served
+        self._is_served = backend.capabilities.served
         self._begun_in = folder.manifest.begun_in
         self._exact: dict[tuple[Decoding, ...], dict[tuple[str, ...], Plan]] = {}
         self._requests: dict[str, Request] = {}
+        self._free: dict[str, Task] = {}
+        self._is_whole = any(isinstance(cell, AskCell) and cell.whole for cell in asked)
         self._checks: dict[str, tuple[Plan, Decoding]] = {}
         self._texts: dict[str, str] = {}
         self._searches: dict[tuple[str, ...], AskCell] = {}
@@ -60,6 +66,7 @@ class Preparation:
         self.batches = [
             *self._exact_batches(),
             *self._search_batches(),
+            *self._free_batches(),
             *self._reply_batches(),
             *self._check_batches(),
             *self._embedding_batches(),
@@ -88,8 +95,7 @@ class Preparation:
         prompt = model.render(cell.question.prompt)
         check_fits(model.context, len(prompt.tokens) + 1, "with an answer, the prompt")
         self._searches[keys := search_keys(model.source, prompt, cell)] = cell
-        text = prompt.text if cell.keeps_prompt else ""
-        return Outcome(model.source, Rendered(text, (), prompt.raw, prompt.notes), keys)
+        return Outcome(model.source, _kept(cell, [prompt]), keys)
 
     def _ask(self, cell: AskCell) -> Outcome:
         way = route(self._backend, cell.question, cell.decodings, cell.sampling, cell.count)
@@ -98,6 +104,12 @@ class Preparation:
             exact = exact_keys(source, way.plan, way.exact)
             self._exact.setdefault(way.exact, {})[exact] = way.plan
             keys, prompts = dict(zip(way.exact, exact, strict=True)), [way.plan.prompt]
+        for decoding, prompt in way.estimated.items():
+            known, orders = cell.openings.get(decoding), cell.showing.orders
+            task = Task(cell.question, decoding, cell.sampling, orders, known)
+            keys[decoding] = free_key(source, prompt, task)
+            self._free[keys[decoding]] = task
+            prompts.append(prompt)
         for decoding, (prompt, wanted) in way.sampled.items():
             requests = self._as_begun(cell.question, prompt, wanted)
             keys[decoding], replies = reply_key(source, prompt, requests[0]), len(requests)
@@ -105,10 +117,9 @@ class Preparation:
                 zip(cells.record_keys(keys[decoding], replies), requests, strict=True)
             )
             prompts.append(prompt)
-        notes = tuple(dict.fromkeys(note for each in prompts for note in each.notes))
         ordered = tuple(keys[decoding] for decoding in cell.decodings)
-        text = prompts[0].text if cell.keeps_prompt else ""
-        return Outcome(source, Rendered(text, (), prompts[0].raw, notes), ordered, replies)
+        auto = cell.showing if way.plan and _is_auto(cell, way.plan) else None
+        return Outcome(source, _kept(cell, prompts), ordered, replies, auto=auto)
 
     def _as_begun(
         self, question: Question, prompt: Rendered, requests: list[Request]
@@ -146,12 +157,25 @@ class Preparation:
                 if missing:
                     cost = sum((each.cost for each in missing.values()), Cost())
                     tokens = sum(added_tokens(list(missing.values())))
-                    yield Batch(tokens, cost, partial(_score, missing, decodings))
+                    yield Batch(tokens, cost, partial(_score, missing, decodings, self._is_whole))
 
     def _search_batches(self) -> Iterator[Batch]:
         for keys, cell in self._searches.items():
             if cell.search and keys[0] not in self._records:
                 yield Batch(cell.search.max_nodes, Cost(), partial(search_records, cell, keys))
+
+    def _free_batches(self) -> Iterator[Batch]:
+        groups, filled = list[dict[str, Task]](), _FREE_TOKENS
+        for key, task in self._free.items():
+            if filled + (size := _written(task)) > _FREE_TOKENS:
+                groups.append({})
+                filled = 0
+            groups[-1][key], filled = task, filled + size
+        for group in groups:
+            if missing := {key: task for key, task in group.items() if key not in self._records}:
+                cost = sum((task.cost for task in missing.values()), Cost())
+                tokens = _GENERATING * sum(map(_written, missing.values()))
+                yield Batch(tokens, cost, partial(free_records, missing))
 
     def _reply_batches(self) -> Iterator[Batch]:
         missing = [pair for pair in self._requests.items() if pair[0] not in self._records]
@@ -181,6 +205,24 @@ class Preparation:
             yield Batch(tokens, Cost(len(groups), tokens), partial(_embed, groups))
 
 
+def _is_auto(cell: AskCell, planned: Plan) -> bool:
+    """By default it is, for one setting of a chat with no stop rule or prefill."""
+    is_chat = cell.question.is_default and not planned.prompt.raw
+    return (cell.question.reply or (is_chat and not cell.in_sweep and "auto")) == "auto"
+
+
+def _kept(cell: AskCell, prompts: list[Rendered]) -> Rendered:
+    """The first, with the notes of all."""
+    notes, first = tuple(dict.fromkeys(n for each in prompts for n in each.notes)), prompts[0]
+    text, tokens = first.text if cell.keeps_prompt else "", first.tokens if cell.whole else ()
+    return Rendered(text, tokens, first.raw, notes)
+
+
+def _written(task: Task) -> int:
+    """Roughly, in its first round."""
+    return task.first_round * (max(task.budgets) // 2 + len(task.budgets) * _USUAL_REPLY)
+
+
 def _grouped(plans: dict[tuple[str, ...], Plan], most: int) -> list[dict[tuple[str, ...], Plan]]:
     """In the order of their prompts, so that those that begin alike share a tree."""
     ordered = sorted(plans, key=lambda keys: plans[keys].prompt.tokens)
@@ -202,13 +244,16 @@ def _embed(groups: list[dict[str, str]], backend: Backend) -> Iterator[Part]:
 
 
 def _score(
-    plans: dict[tuple[str, ...], Plan], decodings: tuple[Decoding, ...], backend: Backend
+    plans: dict[tuple[str, ...], Plan],
+    decodings: tuple[Decoding, ...],
+    whole: bool,
+    backend: Backend,
 ) -> Iterator[Part]:
     from lmchoice.answers.exact import score  # loads torch
 
     results = score(cast(Model, backend), list(plans.values()), decodings)
     records = {
-        key: exact_record(d)
+        key: exact_record(d, whole)
         for keys, distributions in zip(plans, results, strict=True)
         for key, d in zip(keys, distributions, strict=True)
     }

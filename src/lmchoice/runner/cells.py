@@ -1,6 +1,8 @@
 """The units of work in a study."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
@@ -12,9 +14,16 @@ from lmchoice.runner.models import ModelRef
 GENERATIONS_A_RECORD = 100
 
 
+class Showing(NamedTuple):
+    """A cell's place among those that show one question's options in different ways."""
+
+    showing: int = 0
+    orders: int = 1  # the result is the mean of so many of the first
+
+
 @dataclass(frozen=True)
 class AskCell:
-    """A question under some settings. Each gets an exact record, or else `count` replies."""
+    """A question under some settings. Each gets an exact or a free record, or `count` replies."""
 
     model: ModelRef
     question: Question
@@ -24,6 +33,10 @@ class AskCell:
     keeps_prompt: bool = True  # in its outcome; a large survey's prompts would fill memory
     search: Search | None = None  # if so, each setting gets a record of bounds
     origin: str = ""  # where the user wrote it, for an error to name
+    showing: Showing = field(default_factory=Showing)
+    in_sweep: bool = False  # if so, its reply is direct unless the question says otherwise
+    whole: bool = False  # keep what only `pick` shows: tokens, and all that a search found
+    openings: Mapping[Decoding, Sequence[float] | None] = field(default_factory=dict)  # if known
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,7 @@ class Outcome:
     keys: tuple[str, ...]
     replies: int = 0
     plan: Plan | None = None
+    auto: Showing | None = None  # if its exact results will say whether it goes free
 
     @property
     def records(self) -> list[str]:

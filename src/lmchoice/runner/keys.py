@@ -7,6 +7,7 @@ released values.
 
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.free.effort import Task
 from lmchoice.answers.plan import Plan
 from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.replies import Request
@@ -15,6 +16,7 @@ from lmchoice.store.records import key_of
 
 # Raise one of these when a change gives other numbers, so that old records are not taken for new.
 _EXACT_METHOD = 1
+_FREE_METHOD = 1
 _NATURAL_EVENT = 1
 _SAMPLING_METHOD = 1
 _SEARCH_METHOD = 1
@@ -46,6 +48,18 @@ def search_keys(source: Source, prompt: Rendered, cell: AskCell) -> tuple[str, .
     settings = list(map(_setting, cell.decodings))
     asked = key_of("question", [_weights(source), prompt.tokens, event, extent, settings])
     return tuple(key_of("search", [_SEARCH_METHOD, asked, setting]) for setting in settings)
+
+
+def free_key(source: Source, prompt: Rendered, task: Task) -> str:
+    """When the sampling stops depends on how replies are read, so the whole question is in it."""
+    question, sampling, request = task.question, task.sampling, task.request
+    event = question.options, question.aliases, question.meanings, question.stop, question.extract
+    reading = question.reply == "direct", question.forces_position, question.rules_out_list
+    forced = question.prompt.think and question.prompt.prefill, question.prompt.cue, task.budgets
+    extent = request.default_cap or request.max_tokens, sampling.margin, sampling.max_replies
+    asked = [_weights(source), prompt.tokens, _setting(task.decoding), request.own_seed]
+    methods = _FREE_METHOD, _NATURAL_EVENT
+    return key_of("free", [methods, asked, event, reading, forced, extent, task.orders])
 
 
 def reply_key(source: Source, rendered: Rendered, request: Request) -> str:

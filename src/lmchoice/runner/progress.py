@@ -33,7 +33,7 @@ class Progress:
         )
         self._task = TaskID(0)
         self._total = self._done = self._seconds = self._logged = self._since = 0.0
-        self._label = ""
+        self._label, self._goal = "", 0.0
 
     def say(self, text: str) -> None:
         self._console.print(harmless(text), soft_wrap=True)
@@ -50,13 +50,18 @@ class Progress:
     @contextmanager
     def part(self, label: str, work: float) -> Iterator[None]:
         """Whatever of `work` is not done by the end, after a failure, is dropped from the total."""
-        self._label, goal = harmless(label), self._done + work
+        self._label, self._goal = harmless(label), self._done + work
         try:
             yield
         finally:
-            self._total -= goal - self._done
+            self._total -= self._goal - self._done
             if self._bar.live.is_started:
                 self._bar.stop()
+
+    def extend(self, work: float) -> None:
+        """The present part has turned out to hold more."""
+        self._total, self._goal = self._total + work, self._goal + work
+        self._bar.update(self._task, total=self._total)
 
     def restart_clock(self) -> None:
         """Call this after loading, so that a download does not bend the estimate."""
@@ -65,6 +70,8 @@ class Progress:
         self._bar.start()
 
     def advance(self, work: float) -> None:
+        if not work:
+            return
         now = time.monotonic()
         self._seconds, self._since = self._seconds + now - self._since, now
         self._done += work

@@ -1,7 +1,7 @@
 """An AskCell's results, back from the folder. Replies are parsed here, not when they are stored."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,17 @@ from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.from_replies import from_replies
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Reply
-from lmchoice.runner.cells import Outcome, record_keys
+from lmchoice.runner.cells import AskCell, Outcome, record_keys
+from lmchoice.runner.free import read_free
 from lmchoice.runner.searches import with_bounds
 from lmchoice.store.records import Records
 
 
-def exact_record(d: Distribution) -> dict[str, Any]:
+def exact_record(d: Distribution, whole: bool) -> dict[str, Any]:
     """Under the natural event it keeps what the model says instead, for the report to show."""
     record: dict[str, Any] = {"joint": d.joint.tolist(), "tied": d.tied}
-    if d.question.stop is None:
-        record["detours"] = [detour.to_dict() for detour in d.detours]
+    if whole or d.question.stop is None:
+        record["detours"] = [vars(each) if whole else each.to_dict() for each in d.detours]
     return record
 
 
@@ -61,19 +62,39 @@ def read_cell(
     *,
     may_bound: bool = True,
 ) -> list[Distribution]:
-    source = Source(**entry["source"])
     prompt = Rendered(entry["prompt"], (), question.prompt.raw, tuple(entry["notes"]))
-    found = []
-    for key, decoding in zip(entry["keys"], decodings, strict=True):
-        stored = records.get_many(record_keys(key, entry["replies"]))
+    outcome = Outcome(Source(**entry["source"]), prompt, entry["keys"], entry["replies"])
+    return _read(records, outcome, question, decodings, may_bound)
+
+
+def read_outcome(
+    records: Records, outcome: Outcome, cell: AskCell, *, may_bound: bool
+) -> list[Distribution]:
+    """Like `read_cell`, in the run that computed it. An open question gets the answers found."""
+    question = cell.question
+    if question.open:
+        question = replace(question, options=tuple(records[outcome.keys[0]]["answers"]))
+    return _read(records, outcome, question, cell.decodings, may_bound)
+
+
+def _read(
+    records: Records,
+    outcome: Outcome,
+    question: Question,
+    decodings: Sequence[Decoding],
+    may_bound: bool,
+) -> list[Distribution]:
+    source, prompt, found = outcome.source, outcome.prompt, []
+    for key, decoding in zip(outcome.keys, decodings, strict=True):
+        stored = records.get_many(record_keys(key, outcome.replies))
         if key.startswith("reply"):
             replies = list(map(Reply.from_dict, stored))
-            found.append(
-                from_replies(question, decoding, source, prompt, replies, may_bound=may_bound)
-            )
+            d = from_replies(question, decoding, source, prompt, replies, may_bound=may_bound)
+        elif key.startswith("free"):
+            d = read_free(stored[0], question, decoding, source, prompt)
         else:
             joint, tied = np.array(stored[0]["joint"]), stored[0]["tied"]
-            detours = tuple(Detour(tokens=(), **each) for each in stored[0].get("detours", ()))
+            detours = tuple(Detour(**{"tokens": (), **e}) for e in stored[0].get("detours", ()))
             d = Distribution(question, joint, decoding, "exact", source, prompt, tied, detours)
-            found.append(with_bounds(d, stored[0]) if key.startswith("search") else d)
+        found.append(with_bounds(d, stored[0]) if key.startswith("search") else d)
     return found

@@ -33,6 +33,7 @@ class RunOptions:
     quiet: bool = False
     verbose: bool = False  # an unexpected error is shown with its traceback
     cluster: Cluster | None = None
+    all_or_nothing: bool = False  # an error ends the run, and so does a cap that is too small
 
 
 class Runner:
@@ -44,6 +45,7 @@ class Runner:
         self._meters: dict[str, RequestBudget] = {}  # of the served models that the user loaded
         self.options = options
         self.progress = Progress(options.quiet)
+        self.works: list[Work] = []  # as last planned
         self._precision = precision
         self._services: set[str | None] = set()
         self._opened: dict[ModelRef, Backend] = {}
@@ -65,6 +67,8 @@ class Runner:
             if self.options.cluster and spread:
                 with self.progress.part("Ray", sum(work.size for work in spread)):
                     self._spread(spread, self.options.cluster)
+                    if spread := list(filter(self._go_free, spread)):
+                        self._spread(spread, self.options.cluster)
             for work in (work for work in unfinished if not self._is_remote(work.ref)):
                 with self.isolating(work.ref), self.progress.part(work.ref.label, work.size):
                     self._compute(work)
@@ -86,19 +90,28 @@ class Runner:
     def check(self, cells: Sequence[Cell]) -> tuple[dict[str, Cost], list[Outcome | None]]:
         """Plan cells without computing them, so that what cannot work fails now.
 
-        Gives what each served model would cost, and the outcomes that are already stored.
+        Gives what each model would cost, if it is served or may sample free replies; and the
+        outcomes that are already stored.
         """
         works = self._planned(cells)
-        return self._costs(works), _outcomes(works, len(cells))
+        costs, outcomes = self._costs(works), _outcomes(works, len(cells))
+        for work in (work for work in works if work.count):
+            with self.isolating(work.ref):
+                if work.go_free(self.open(work.ref)):  # whether it will is not known yet
+                    cost = replace(work.cost, estimated_requests=work.cost.requests)
+                    costs[work.ref.label] = costs.get(work.ref.label, Cost()) + cost
+        return costs, outcomes
 
     def admit(self, costs: dict[str, Cost]) -> None:
         """The last gate before spending: a large job with no cap is refused."""
-        planned: dict[int, tuple[RequestBudget, int]] = {}
+        planned: dict[int, tuple[RequestBudget, Cost]] = {}
         for label, cost in costs.items():
             meter = self._meters.get(label, self.options.access.meter)
-            planned[id(meter)] = meter, planned.get(id(meter), (meter, 0))[1] + cost.requests
-        for meter, requests in planned.values():
-            meter.check_unasked(requests)
+            planned[id(meter)] = meter, planned.get(id(meter), (meter, Cost()))[1] + cost
+        for meter, cost in planned.values():
+            meter.check_unasked(cost.requests)
+            if self.options.all_or_nothing:
+                meter.check_room(cost.requests - cost.estimated_requests)
 
     def nothing_ran(self) -> ModelError:
         is_kept = self.has_bought and self.folder.is_on_disk
@@ -141,13 +154,28 @@ class Runner:
             self.expect(works)
         for work in (work for work in works.values() if work.ref.label not in self.failures):
             with self.isolating(work.ref):
-                work.plan(self.open(work.ref))
-        return list(works.values())
+                work.plan(model := self.open(work.ref))
+                if not work.count:
+                    work.go_free(model)
+        self.works = list(works.values())
+        return self.works
+
+    def _go_free(self, work: Work) -> bool:
+        """Whether there is more to compute, now that the direct results are in."""
+        if work.ref.label not in self.failures:
+            with self.isolating(work.ref):
+                if work.go_free(self.open(work.ref)):
+                    self.admit(self._costs([work]))
+                    self.progress.extend(work.size)
+                    return True
+        return False
 
     def _costs(self, works: list[Work]) -> dict[str, Cost]:
         costs: dict[str, Cost] = {}
-        for work in (work for work in works if work.ref.is_served and work.outcomes):
-            costs[work.ref.label] = costs.get(work.ref.label, Cost()) + work.cost
+        for work in (work for work in works if work.outcomes):
+            cost = work.cost if work.ref.is_served else work.cost.local
+            if work.ref.is_served or cost.local_replies:
+                costs[work.ref.label] = costs.get(work.ref.label, Cost()) + cost
         return costs
 
     def _compute(self, work: Work) -> None:
@@ -162,11 +190,16 @@ class Runner:
                 chosen = self._announce(model)
             model.load(scratch)
             self.progress.restart_clock()
-            for batch in work.batches(model):
-                for share, records in batch.compute(model):
-                    self.folder.records.put(records | chosen)
-                    self.has_bought |= work.ref.is_served
-                    self.progress.advance(share * work.parameters * batch.tokens)
+            self._store_batches(work, model, chosen)
+            if self._go_free(work):
+                self._store_batches(work, model, chosen)
+
+    def _store_batches(self, work: Work, model: Backend, chosen: dict[str, str]) -> None:
+        for batch in work.batches(model):
+            for share, records in batch.compute(model):
+                self.folder.records.put(records | chosen)
+                self.has_bought |= work.ref.is_served
+                self.progress.advance(share * work.parameters * batch.tokens)
 
     def _spread(self, works: list[Work], cluster: Cluster) -> None:
         chosen: dict[ModelRef, dict[str, str]] = {}
@@ -203,6 +236,8 @@ class Runner:
         except StorageError:
             raise
         except Exception as error:
+            if self.options.all_or_nothing:
+                raise
             cause = str(error) if isinstance(error, LmchoiceError) else repr(error)
             self.failures[ref.label] = cause if ref.label in cause else f"{ref.label}: {cause}"
             self.progress.say(f"failed: {self.failures[ref.label]}")

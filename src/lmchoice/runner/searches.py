@@ -22,14 +22,14 @@ def search_records(
     model = cast(Model, backend)
     planned = SearchPlan.of(model, cell.question, cell.sampling.max_tokens)
     results = search(model, planned, cell.decodings, cell.search)
-    yield 1.0, dict(zip(keys, map(_record, results), strict=True))
+    yield 1.0, dict(zip(keys, (_record(d, cell.whole) for d in results), strict=True))
 
 
-def _record(d: Distribution) -> dict[str, Any]:
+def _record(d: Distribution, whole: bool) -> dict[str, Any]:
     assert d.ceiling is not None
     assert d.search is not None
-    kept, search = slice(KEPT_ANSWERS if d.question.open else None), d.search
-    if search.unlisted is not None:
+    kept, search = slice(KEPT_ANSWERS if d.question.open and not whole else None), d.search
+    if search.unlisted is not None and not whole:
         search = replace(
             search, unlisted=float(d.ceiling[KEPT_ANSWERS:].max(initial=search.unlisted))
         )
@@ -38,7 +38,7 @@ def _record(d: Distribution) -> dict[str, Any]:
         "ceiling": d.ceiling[kept].tolist(),
         "tied": d.tied,
         "search": asdict(search),
-        "detours": [detour.to_dict() for detour in d.detours],
+        "detours": [vars(each) if whole else each.to_dict() for each in d.detours],
         **({"answers": d.options[kept]} if d.question.open else {}),
     }
 
@@ -46,7 +46,7 @@ def _record(d: Distribution) -> dict[str, Any]:
 def with_bounds(d: Distribution, record: dict[str, Any]) -> Distribution:
     """`d` as the search left it. An open one's answers take their places among `d.options`."""
     search, ceiling = Searched(**record["search"]), record["ceiling"]
-    if "answers" not in record:
+    if tuple(record.get("answers", d.options)) == d.options:
         return replace(d, kind="bounded", ceiling=np.array(ceiling), search=search)
     bounds = dict(zip(record["answers"], zip(record["joint"], ceiling, strict=True), strict=True))
     joint, upper = np.array([bounds.get(option, (0, search.unlisted)) for option in d.options]).T

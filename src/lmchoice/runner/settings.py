@@ -175,6 +175,15 @@ Decodings = Annotated[
 ]
 
 
+def _budgets(value: Any) -> object:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    return None if value is None else [value]
+
+
+ThinkBudgets = Annotated[tuple[int, ...] | None, BeforeValidator(_budgets)]
+
+
 class Study(Settings):
     """What every study file may set."""
 

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from lmchoice.errors import StorageError
 from lmchoice.files import check_not_input, write_json
-from lmchoice.store.records import Records
+from lmchoice.store.records import PassingRecords, Records
 
 FORMAT = 2
 
@@ -120,6 +120,11 @@ def memory_folder(kind: str) -> Iterator[RunFolder]:
     """A run folder that is written nowhere, for work whose results are only returned."""
     with closing(Records(_IN_MEMORY)) as records:
         yield RunFolder(_IN_MEMORY, Manifest(kind), records)
+
+
+def passing_folder() -> RunFolder:
+    """Like `memory_folder`, for one question: its records are not even turned into text."""
+    return RunFolder(_IN_MEMORY, Manifest("question"), PassingRecords())
 
 
 def rescue(folder: RunFolder) -> Path:

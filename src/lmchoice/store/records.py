@@ -104,3 +104,19 @@ class Records:
             f"{self._path} is damaged ({cause}). Restore it from a copy; or move it away, and the "
             "run's own command computes or buys every record again"
         )
+
+
+class PassingRecords(Records):
+    """Values as they were given, for as long as this object lasts."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def get_many(self, keys: Iterable[str]) -> list[Any]:
+        return [self._values[key] for key in keys]
+
+    def put(self, values: Mapping[str, object]) -> None:
+        self._values.update(values)

@@ -8,7 +8,7 @@ from lmchoice.views import wording
 _PAGE = Environment(autoescape=True).from_string("""
 <div style="font: 13px sans-serif; max-width: 42em">
   <div style="opacity: .7">{{ wording.provenance(d) }}<br>{{ wording.setting(d) }}</div>
-  <p><b>{{ wording.headline(d) }}</b><br>{{ wording.counts(d) }}</p>
+  <p><b>{{ wording.headline(d) }}</b><br>{{ wording.counts(d) }}<br>{{ wording.precision(d) }}</p>
   {% for option, joint, share, ends in bars %}
   <div style="display: flex; gap: .6em; align-items: center">
     <bdi style="width: {{ label }}ch; text-align: right; overflow-wrap: anywhere">{{ option }}</bdi>
@@ -35,6 +35,9 @@ _PAGE = Environment(autoescape=True).from_string("""
   <p>Most replies are none of the options. They begin:
     {% for share, text in wording.missed(d) %}{{ text }}
     ({{ wording.percent(share) }}){{ '.' if loop.last else '; ' }}{% endfor %}</p>
+  {% endif %}
+  {% if d.smaller_budgets %}<pre>{{ wording.curve(d) | join('\n') }}</pre>{% endif %}
+  {% if d.estimate %}<pre style="white-space: pre-wrap">{{ wording.examples(d) | join('\n') }}</pre>
   {% endif %}
   {% for note in wording.audited(d) + wording.notes(d) %}<p>{{ note }}</p>{% endfor %}
 </div>

@@ -16,6 +16,8 @@ from lmchoice.errors import keyword
 MOST_BARS = 30
 OTHER_REPLIES = "other replies"
 _LIST_START = re.compile(r"\W{0,4}1[*]{0,2}[.)][*]{0,2} ")
+_EXAMPLES = 3
+_FILLS, _CURVE_WIDTH = "#=o+:", 40
 _NOTABLE = 0.05  # of the valid mass
 
 
@@ -59,13 +61,26 @@ def setting(d: Distribution, *, alone: bool = True) -> str:
         "vllm",
     ):
         parts.append(f"{d.decoding.stack} order")
-    return " · ".join([*parts, event(d.question)])
+    return " · ".join([*parts, _free_reply(d) if d.estimate else event(d.question)])
+
+
+def _free_reply(d: Distribution) -> str:
+    question, text = d.question, f"{d.reply} reply"
+    if d.think_budget is not None:
+        text += f", after up to {d.think_budget:,} tokens of thinking"
+    elif question.reply in (None, "auto") and not question.answers_late and d.estimate:
+        text += f", as only {percent(d.estimate.opening_mass)} open with an option"
+    return f"{text} · {event(question)}" if question.extract or question.prompt.cue else text
 
 
 def event(question: Question) -> str:
     """Which replies count."""
     if question.extract is not None:
         return f"extract: {printable(question.extract)}"
+    if question.prompt.cue:
+        return f"cue: {printable(question.prompt.cue)}"
+    if question.reply == "free" or (question.prompt.think and question.reply != "direct"):
+        return "the final answer of a free reply"
     if question.stop is None and not question.open:
         return "natural event"
     return f"stop: {', '.join(map(printable, question.stop or LINE_STOP))}"
@@ -111,7 +126,63 @@ def counts(d: Distribution) -> str:
     told = f"{d.sample.size:,} replies: " + ", ".join([f"{d.sample.counts.sum():,} valid", *missed])
     if missed and d.mode is not None:
         told += f"; these could move a share by {100 * d.sample.unread_shift:.3g} points"
+    if d.sample.traces:
+        told += f"; {d.sample.thoughts_cut:,} of {len(d.sample.traces):,} traces cut at the budget"
     return told
+
+
+def precision(d: Distribution) -> str:
+    """How close an estimate is."""
+    if d.estimate is None or not d.estimate.weight:
+        return ""
+    lower, upper = d.estimate.mass_interval(d.valid_mass)
+    told = f"no answer in {percent(1 - d.valid_mass)} [{1 - upper:.1%}, {1 - lower:.1%}]"
+    if d.margin is None:
+        return told
+    return (
+        f"{told} · margin {100 * d.margin:.1f} points, as from {d.effective_replies:,.0f} valid "
+        f"replies counted; {keyword('margin')} asks for another"
+    )
+
+
+def examples(d: Distribution) -> list[str]:
+    """A few replies that gave an option, as they were read; or that thought, with their traces."""
+    if d.sample is None:
+        return []
+
+    def read(reading: int | str) -> str:
+        return printable(d.options[reading]) if isinstance(reading, int) else f"({reading})"
+
+    lines = [
+        f"  {read(t.reading)}: thought {quote(t.thought.strip(), 70)}{' (cut)' * t.cut}, "
+        f"then {quote(t.reply.strip(), 70)}"
+        for t in d.sample.traces[:_EXAMPLES]
+    ]
+    answered = [each for each in d.sample.replies if isinstance(each[2], int)]
+    step = max(1, len(answered) // _EXAMPLES)
+    lines = lines or [f"  {read(r)}: {quote(text, 90)}" for text, _, r in answered[::step]]
+    return ["Some replies, as they were read:", *lines[:_EXAMPLES]] if lines else []
+
+
+def curve(d: Distribution) -> list[str]:
+    """A line for each budget for thinking, with a bar that the leading options divide."""
+    if not d.smaller_budgets:
+        return []
+    peaks = np.max([each.joint for each in d.curve.values()], axis=0)
+    shown = np.sort(np.argsort(-peaks, kind="stable")[: len(_FILLS)]).tolist()
+    key = "  ".join(f"{f} {quote(d.options[i], 20)}" for f, i in zip(_FILLS, shown, strict=False))
+    lines = [f"By the budget for thinking ({key}):", f"{'tokens':>7} {'cut':>4} {'valid':>5}"]
+    for budget, each in d.curve.items():
+        ends = np.rint(_CURVE_WIDTH * each.joint[shown].cumsum()).astype(int)
+        bar = "".join(f * n for f, n in zip(_FILLS, np.diff(ends, prepend=0), strict=False))
+        cut = each.sample.thoughts_cut / each.sample.size if each.sample else 0
+        top = "no verdict"
+        if each.mode is not None and each.probabilities is not None:
+            top = f"{printable(each.mode)} {each.probabilities.max():.0%} ±{each.margin:.0%}"
+        lines.append(
+            f"{budget:>7,} {cut:>4.0%} {each.valid_mass:>5.2f} {bar:<{_CURVE_WIDTH}} {top}"
+        )
+    return lines
 
 
 class Bar(NamedTuple):
@@ -230,6 +301,8 @@ def notes(d: Distribution) -> list[str]:
             f"but are wider: {keyword('max_nodes')} lets it go on."
         )
     found += _one_sided_losses(d)
+    if d.question.prompt.think and d.estimate and d.sample and not d.sample.traces:
+        found.append("No reply held any thinking: this model may have no such mode.")
     asked = d.question.orders
     if d.audit and (taken := d.audit.design.orders) < factorial(len(d.options)) and taken != asked:
         found.append(f"A balanced design of {taken:,} orders stands for {asked}.")
@@ -255,8 +328,8 @@ def _one_sided_losses(d: Distribution) -> Iterator[str]:
                 f"If the model explains its answer so, say where it is with {keyword('extract')}."
             )
     if d.sample and (cut := d.sample.misses["truncated"]) and len(d.options) > 1:
-        second, first = np.sort(d.sample.counts)[-2:]
-        if cut >= first - second:
+        second, first = np.sort(d.joint)[-2:] * d.sample.size
+        if cut >= round(first - second, 6):
             yield (
                 f"The replies cut off before any answer ({cut:,}) are enough to change the mode. "
                 f"Give them more room with {keyword('max_tokens')}."

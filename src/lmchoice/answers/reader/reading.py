@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from lmchoice.answers.events import stop_texts
 from lmchoice.answers.opening import Opening, names_of
 from lmchoice.answers.question import Question
+from lmchoice.answers.reader.cues import after_cue
 from lmchoice.answers.reader.extract import Extractor
 from lmchoice.answers.reader.json_objects import json_objects
 from lmchoice.answers.reader.names import Names
@@ -15,7 +17,7 @@ from lmchoice.answers.reader.openings import dressed_opening, is_vetoed
 from lmchoice.answers.reader.passage import Claim, Passage, Rank
 from lmchoice.answers.reader.refusals import is_refusal
 from lmchoice.answers.reader.statements import statements
-from lmchoice.answers.reader.thoughts import answer_region
+from lmchoice.answers.reader.thoughts import after_thoughts, answer_region
 from lmchoice.answers.reader.verdicts import json_verdicts, marked_verdicts, worded_verdicts
 from lmchoice.answers.replies import Finish
 
@@ -50,7 +52,7 @@ class Reader:
 
     def __init__(self, question: Question) -> None:
         self._question = question
-        self._forced = question.prompt.forces_position
+        self._forced = question.forces_position
         self._opening = Opening.of(question)
         self._extractor = None if question.extract is None else Extractor(question.extract)
         # In a free reply, a line break ends nothing: a verdict may follow.
@@ -71,6 +73,32 @@ class Reader:
 
         `finish` is why it ended: "length" if it was cut off, "refusal" if the service said so.
         """
+        if (cue := self._question.prompt.cue) and finish != "refusal":
+            start = after_cue(cue, text, after_thoughts(text)[0])
+            if start is not None:
+                return self._cued.read(text[start:], finish).shifted(start)
+        reading = self._read(text, finish)
+        if self._question.reply == "direct" and self._stop is None and finish != "refusal":
+            return self._opening_only(text, finish, reading)
+        return reading
+
+    def _opening_only(self, text: str, finish: Finish, whole: Reading) -> Reading:
+        """The natural event. After thinking, blank lines come first."""
+        start = after_thoughts(text)[0]
+        if start or self._question.prompt.think:
+            start = len(text) - len(text[start:].lstrip())
+        if opened := self._opening.read(text[start:], finished=finish == "stop"):
+            return Reading(opened[0], opened[1:], "opening", opened[0]).shifted(start)
+        return Reading("unparsed" if isinstance(whole.answer, int) else whole.answer)
+
+    @cached_property
+    def _cued(self) -> "Reader":
+        """For what follows a cue, which is read as if the cue were a prefill."""
+        prompt = self._question.prompt
+        prefilled = replace(prompt, prefill=prompt.cue.strip(), cue="")
+        return Reader(replace(self._question, prompt=prefilled, reply=None))
+
+    def _read(self, text: str, finish: Finish) -> Reading:
         bare = self._opening.forms.get(line := text.rstrip("\r\n"))
         if bare is not None and finish == "stop" and self._extractor is None:
             return Reading(bare, (0, len(line)), "opening", bare)

@@ -15,6 +15,27 @@ _ENDS = re.compile(
 _BARE_ANALYSIS = re.compile(r"analysis[A-Z]")
 
 
+# What opens a model's thinking, and what is written to close it.
+CLOSERS = {
+    **{f"<{tag}>": f"\n</{tag}>\n\n" for tag in ("think", "thinking", "thought", "seed:think")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|begin_of_thought|>": "\n\n<|end_of_thought|>\n\n",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>thought": "\n<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
+
+
+def opener_of(text: str) -> str | None:
+    """The one of `CLOSERS` that `text` begins with."""
+    return next(filter(text.lstrip().startswith, CLOSERS), None)
+
+
+def ends_thought(text: str) -> bool:
+    return _ENDS.search(text) is not None
+
+
 def after_thoughts(text: str) -> tuple[int, int]:
     """The offsets of what follows the last thought in `text`, up to any that is never closed."""
     start = 0

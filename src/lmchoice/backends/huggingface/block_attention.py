@@ -15,7 +15,6 @@ from transformers.masking_utils import sdpa_mask
 from lmchoice.backends.huggingface.linear import has_onednn, onednn_linear
 
 _NAME = "lmchoice_sdpa"
-_BLOCK = 16  # queries
 _WORTH_A_TRUNK = 8192  # queries times keys; below this its extra calls cost more than they save
 _CACHED_SCORES = 2**19  # worked on at a time, so that they stay in the processor's cache
 
@@ -52,10 +51,12 @@ class BlockAttention:
     """For one call of the network. It stores the call's keys and values in `layers` as they come.
 
     `slots` says where each key is, and ends with those of the queries. `visible` is
-    [queries, keys].
+    [queries, keys], and `block` the number of queries in a block.
     """
 
-    def __init__(self, layers: list[tuple[Tensor, Tensor]], slots: Tensor, visible: Tensor) -> None:
+    def __init__(
+        self, layers: list[tuple[Tensor, Tensor]], slots: Tensor, visible: Tensor, block: int
+    ) -> None:
         self.layers_read = 0
         self._layers, count = layers, len(visible)
         self._new = slots[-count:]
@@ -66,7 +67,7 @@ class BlockAttention:
         self._trunk = torch.cat([slots[in_trunk], slots[-1:]]) if in_trunk.any() else None
 
         own = visible[:, ~in_trunk]
-        blocks = torch.nn.functional.pad(own, (0, 0, 0, -count % _BLOCK)).unflatten(0, (-1, _BLOCK))
+        blocks = torch.nn.functional.pad(own, (0, 0, 0, -count % block)).unflatten(0, (-1, block))
         if blocks.any(1).sum(1).max() > own.shape[1] / 2:  # as along one long prompt
             blocks = own[None]
         seen = blocks.any(1)  # [blocks, keys]

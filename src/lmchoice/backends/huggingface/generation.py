@@ -1,40 +1,24 @@
-"""Replies from transformers' own `generate` and warpers, independent of the exact method."""
+"""Replies from transformers' own `generate`, which shares no pass with the exact method."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor
 from transformers import DynamicCache, GenerationConfig
 
-from lmchoice.answers.contract import Tokens
-from lmchoice.answers.decoding import STEPS, Decoding
+from lmchoice.answers.contract import Generation, Tokens
+from lmchoice.answers.decoding import Decoding
+from lmchoice.backends.huggingface.drawing import draw_tokens
 from lmchoice.backends.huggingface.passes import Budget, forward, size_in_bytes
 from lmchoice.backends.huggingface.tree_pass import ignores_window
-from lmchoice.errors import ModelError
 
-_WARPERS = {
-    "temperature": "TemperatureLogitsWarper",
-    "top_k": "TopKLogitsWarper",
-    "top_p": "TopPLogitsWarper",
-    "min_p": "MinPLogitsWarper",
-}
 _STAGES = 64, 256, 2**63  # the lengths at which replies that have ended are left behind
 # So many replies to one prompt, and copying its cache beats padding it among others.
 _WORTH_SHARING = 8
-
-
-@dataclass(frozen=True)
-class Job:
-    prompt: Tokens
-    decoding: Decoding
-    length: int
-    seed: int
-    written: int = 0  # so many of the prompt's last tokens are the reply so far
 
 
 @dataclass(frozen=True)
@@ -45,7 +29,7 @@ class Generator:
     cached: bool  # its cache is known to work, and to survive copying
     pads: bool  # it is known to ignore padding
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[list[tuple[int, Tokens]]]:
+    def run(self, jobs: Sequence[Generation]) -> Iterator[list[tuple[int, Tokens]]]:
         """Batches of (a job's place, its reply). A reply that ends keeps its end token.
 
         A batch runs until its last reply ends. So long ones are written in stages, and only those
@@ -53,10 +37,10 @@ class Generator:
         """
         waiting = dict(enumerate(jobs))
         for stage in _STAGES:
-            places = list(waiting)
+            places = [place for place, job in waiting.items() if job.written < stage]
             staged = [
                 replace(job, length=min(job.length, stage) - job.written)
-                for job in waiting.values()
+                for job in map(waiting.__getitem__, places)
             ]
             for batch in self._run(staged):
                 finished = []
@@ -69,7 +53,7 @@ class Generator:
                         waiting[place] = replace(job, prompt=prompt, written=written)
                 yield finished
 
-    def _run(self, jobs: Sequence[Job]) -> Iterator[list[tuple[int, Tokens]]]:
+    def _run(self, jobs: Sequence[Generation]) -> Iterator[list[tuple[int, Tokens]]]:
         alike: dict[tuple[Tokens, int], list[int]] = {}
         for place, job in enumerate(jobs):
             alike.setdefault((job.prompt, job.length), []).append(place)
@@ -103,7 +87,7 @@ class Generator:
         return forward(self.network, [list(tokens)], keep=1, use_cache=True, cache=empty).cache
 
     def _batches(
-        self, jobs: Sequence[Job], places: list[int], token_bytes: float, cache: Any = None
+        self, jobs: Sequence[Generation], places: list[int], token_bytes: float, cache: Any = None
     ) -> Iterator[list[tuple[int, Tokens]]]:
         start = 0
         while start < len(places):
@@ -119,7 +103,7 @@ class Generator:
             )
             start += len(batch)
 
-    def _generate(self, jobs: list[Job], cache: Any) -> list[Tokens]:
+    def _generate(self, jobs: list[Generation], cache: Any) -> list[Tokens]:
         width, pad, device = len(jobs[0].prompt), min(self.ends, default=0), self.network.device
         ids = torch.tensor(
             [(pad,) * (width - len(job.prompt)) + job.prompt for job in jobs], device=device
@@ -158,49 +142,18 @@ class _Draw:
     It leaves only the drawn token possible, for greedy search to take.
     """
 
-    def __init__(self, jobs: list[Job], width: int) -> None:
-        self._width = width
-        self._uniforms = torch.tensor(
-            np.array(
-                [
-                    np.random.default_rng(j.seed).random(j.written + j.length)[j.written :]
-                    for j in jobs
-                ]
-            )
-        )
+    def __init__(self, jobs: list[Generation], width: int) -> None:
+        self._random = [job.random() for job in jobs]
         self._padding = [width - len(job.prompt) for job in jobs]
         self._rows: dict[Decoding, list[int]] = {}
         for row, job in enumerate(jobs):
             self._rows.setdefault(job.decoding, []).append(row)
 
     def __call__(self, ids: Tensor, logits: Tensor) -> Tensor:
-        if not logits.amax(-1).isfinite().all():
-            raise ModelError("the model gave NaN or infinite logits while generating: try float32")
-        logits = self._penalised(ids, logits)
-        drawn = logits.argmax(-1)
+        only, padded = torch.full_like(logits, -torch.inf), ids.tolist()
         for decoding, rows in self._rows.items():
-            if not decoding.greedy:
-                scores, values = (
-                    logits[rows],
-                    {"temperature": decoding.temperature, **decoding.filters},
-                )
-                for step in (step for step in STEPS[decoding.stack] if step in values):
-                    scores = getattr(transformers, _WARPERS[step])(values[step])(None, scores)
-                scores = scores.cpu() if scores.is_mps else scores  # which has no float64
-                running = scores.softmax(-1).cumsum(-1, dtype=torch.float64)
-                goal = self._uniforms[rows, ids.shape[1] - self._width, None].to(running.device)
-                found = torch.searchsorted(running, goal * running[:, -1:], right=True)
-                drawn[rows] = found[:, 0].to(drawn.device)
-        return torch.full_like(logits, -torch.inf).scatter_(1, drawn[:, None], 0.0)
-
-    def _penalised(self, ids: Tensor, logits: Tensor) -> Tensor:
-        for decoding, rows in self._rows.items():
-            if decoding.repetition_penalty:
-                # Padding is no part of a prompt, so the first real token stands in for it.
-                first = ids.new_tensor([self._padding[row] for row in rows])[:, None]
-                seen = ids[rows].gather(1, torch.arange(ids.shape[1]).to(first).maximum(first))
-                penalty = transformers.RepetitionPenaltyLogitsProcessor(decoding.repetition_penalty)
-                logits = logits.index_put(
-                    (ids.new_tensor(rows),), cast(Any, penalty)(seen, logits[rows])
-                )
-        return logits
+            sequences = [padded[row][self._padding[row] :] for row in rows]
+            uniforms = [[self._random[row].random()] for row in rows]
+            drawn = draw_tokens(logits[rows], sequences, decoding, uniforms)
+            only[rows, [token for [token] in drawn]] = 0
+        return only

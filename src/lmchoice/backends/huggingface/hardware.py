@@ -9,6 +9,7 @@ from lmchoice.errors import InputError, ModelError
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 _WORKING_BYTES = 1.5e9
+_MOST_FOR_REPLIES = 2**32
 
 
 def choose_device(name: str) -> torch.device:
@@ -49,6 +50,15 @@ def free_bytes(device: torch.device) -> float:
     if device.type == "mps":
         return min(free, torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory())
     return min(free, _container_limit() - psutil.Process().memory_info().rss)
+
+
+def for_replies(device: torch.device) -> int:
+    """What a CPU can spare for the keys and values of replies. In halves, so it seldom varies."""
+    size = _MOST_FOR_REPLIES if device.type == "cpu" else 0
+    free = free_bytes(device) if size else 0
+    while size > max(free, 0) / 2:
+        size //= 2
+    return size
 
 
 def working_bytes(device: torch.device) -> int:

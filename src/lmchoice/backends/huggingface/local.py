@@ -1,17 +1,29 @@
 """A transformers network in this process, as the exact method and the sampler see it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 
-from lmchoice.answers.contract import Capabilities, Needed, Rendered, Session, Source, Tokens
+from lmchoice.answers.contract import (
+    Capabilities,
+    Generation,
+    Needed,
+    Rendered,
+    Sampler,
+    SamplingModel,
+    Session,
+    Source,
+    Tokens,
+)
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.free.writing import Draft, Script, write
 from lmchoice.answers.plan import room_for_reply
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
@@ -19,11 +31,12 @@ from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.control_tokens import render_as_text
 from lmchoice.backends.huggingface import block_attention, hardware, selection
 from lmchoice.backends.huggingface.codec import Codec, chat_template
-from lmchoice.backends.huggingface.generation import Generator, Job
+from lmchoice.backends.huggingface.generation import Generator
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
 from lmchoice.backends.huggingface.repository import first_line, quiet
 from lmchoice.backends.huggingface.tree_cache import Layers, TreeCache, one_slot
 from lmchoice.backends.huggingface.tree_pass import tree_pass
+from lmchoice.backends.huggingface.tree_sampler import TreeSampler
 from lmchoice.backends.vocabulary import Vocabulary
 from lmchoice.errors import InputError, ModelError
 
@@ -122,7 +135,7 @@ class LocalModel(ABC):
                     "This model has no chat template, so the prompt is continued as it is."
                 )
         # Added after the template, which might trim it. A template writes its own BOS.
-        text += prompt.prefill
+        text += "" if prompt.think else prompt.prefill
         raw = prompt.raw or self._chat is None
         tokens = self.codec.encode_prompt(text, add_special=raw)
         if not tokens or max(tokens) >= self.vocabulary.size:
@@ -139,8 +152,33 @@ class LocalModel(ABC):
     def remembering(self) -> Session:
         if self.tree_logits is not tree_pass:
             return Session(self.logits)
-        cache = TreeCache(self._slot, self._fitted_budget().cache_bytes, self.attends_in_blocks)
-        return Session(lambda tree, _: self._logits(cache, tree), cache.capacity)
+        return self._session(self._fitted_budget().cache_bytes)[1]
+
+    def _session(self, cache_bytes: int) -> tuple[TreeCache, Session]:
+        cache = TreeCache(self._slot, cache_bytes, self.attends_in_blocks)
+        return cache, Session(lambda tree, _: self._logits(cache, tree), cache.capacity)
+
+    def sampling(self) -> tuple[Sampler, Session]:
+        if self.tree_logits is not tree_pass:
+            return self._generating, self.remembering()
+        budget = self._fitted_budget()
+        cache, session = self._session(max(budget.cache_bytes, hardware.for_replies(self.device)))
+        sampler = TreeSampler(self.network, self.vocabulary.end_tokens, budget, cache)
+
+        def sample(jobs: Sequence[Generation]) -> Iterator[list[tuple[int, Tokens]]]:
+            longest = max((len(job.prompt) - job.written + job.length for job in jobs), default=0)
+            if longest > selection.longest_cacheable(self.network):
+                return self._generating(jobs)
+            return self._stepwise(sampler.run(jobs))
+
+        return sample, session
+
+    def markup(self, text: str) -> Tokens:
+        tokens: list[int] = []
+        names = self.control_tokens_in(text)
+        for part in filter(None, re.split(f"({'|'.join(map(re.escape, names)) or '$^'})", text)):
+            tokens += [names[part]] if part in names else self.vocabulary.spell([part])[0]
+        return tuple(tokens)
 
     def _logits(self, run: Pass, tree: TokenTree) -> Iterator[Block]:
         """If a GPU's memory runs out, what remains is run again in batches of half the size."""
@@ -178,7 +216,7 @@ class LocalModel(ABC):
         if length < 1:
             return [()] * count
         seeds = np.random.default_rng(seed).integers(2**63, size=count).tolist()
-        batches = self._generating([Job(prompt, decoding, length, each) for each in seeds])
+        batches = self._generating([Generation(prompt, decoding, length, each) for each in seeds])
         return [tokens for _, tokens in sorted(pair for batch in batches for pair in batch)]
 
     def preview(self, request: Request) -> Rendered:
@@ -187,22 +225,20 @@ class LocalModel(ABC):
         return rendered
 
     def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
-        prompts = {repr(each.prompt): each.prompt for each in requests}
-        tokens = {name: self.render(prompt).tokens for name, prompt in prompts.items()}
-        jobs = []
+        scripts: dict[tuple[str, Decoding], Script] = {}
+        drafts = []
         for request in requests:
-            prompt = tokens[repr(request.prompt)]
-            length = room_for_reply(request, self.context + 1, prompt)
-            jobs.append(Job(prompt, request.decoding, length, request.own_seed))
-        for batch in self._generating(jobs):
-            yield [(place, self._as_reply(written)) for place, written in batch]
+            prompt, decoding = request.prompt, request.decoding
+            if (script := scripts.get(key := (repr(prompt), decoding))) is None:
+                script = scripts[key] = Script(
+                    cast(SamplingModel, self), prompt, self.preview(request), decoding
+                )
+            budget = script.budget(request.think_budget)
+            drafts.append(Draft(script, request.own_seed, budget, request.max_tokens))
+        for places in filter(None, write(self.sampling()[0], drafts)):
+            yield [(place, drafts[place].reply()) for place in places]
 
-    def _as_reply(self, tokens: Tokens) -> Reply:
-        if tokens[-1] in self.vocabulary.end_tokens:
-            return Reply(self.vocabulary.decode(tokens[:-1]))
-        return Reply(self.vocabulary.decode(tokens), "length")
-
-    def _generating(self, jobs: list[Job]) -> Iterator[list[tuple[int, Tokens]]]:
+    def _generating(self, jobs: Sequence[Generation]) -> Iterator[list[tuple[int, Tokens]]]:
         run, ends = self.tree_logits, self.vocabulary.end_tokens
         generator = Generator(
             self.network, ends, self._fitted_budget(), run is not plain_pass, run is tree_pass

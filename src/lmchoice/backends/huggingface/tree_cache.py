@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -13,9 +13,11 @@ from transformers import DynamicCache
 from lmchoice.answers.tree import ROOT, TokenTree
 from lmchoice.backends.huggingface.block_attention import BlockAttention
 from lmchoice.backends.huggingface.passes import Block, Budget, forward
-from lmchoice.backends.huggingface.tree_pass import Nodes, sees_whole_paths
+from lmchoice.backends.huggingface.tree_pass import Chunk, Nodes, sees_whole_paths
 
 _MOST_SLOTS = 2**17
+# Queries in a block of attention. Neighbours in a tree share most keys, and those of replies few.
+_TREE_BLOCK, _TIP_BLOCK = 16, 1
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values, each [slots, heads, width]
 
@@ -24,6 +26,16 @@ def one_slot(network: Any) -> Layers:
     """The keys and values of one token, which show the shape of every layer's."""
     layers = forward(network, [[0]], keep=1, use_cache=True, cache=DynamicCache()).cache.layers
     return [(layer.keys[:, :, 0], layer.values[:, :, 0]) for layer in layers]
+
+
+class Tips(NamedTuple):
+    """The ends of some cached sequences, from which they can grow a token at a time."""
+
+    slots: list[int]  # of each one's last node
+    depths: Tensor  # of the same
+    key_slots: Tensor  # of every node on any of them
+    key_depths: Tensor
+    visible: Tensor  # [sequences, keys]
 
 
 class TreeCache:
@@ -41,7 +53,7 @@ class TreeCache:
         self._free: list[int] = []
 
     def __call__(self, network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
-        in_blocks = self._in_blocks and sees_whole_paths(network, tree)
+        in_blocks = self._in_blocks and sees_whole_paths(network, max(tree.depths))
         if in_blocks:  # attention no longer grows with the square of a chunk
             budget = replace(budget, tokens=2 * budget.tokens)
         self._reserve(max(self.capacity, max(tree.depths) + 2 * budget.tokens))
@@ -75,30 +87,63 @@ class TreeCache:
         above, fresh = _ancestors(tree, chunk), reversed(self._free)
         taken = [slot_of[node] if node in slot_of else next(fresh) for node in chunk]
         slots = nodes.tokens.new_tensor([*(slot_of[node] for node in above), *taken])
-        keys = nodes.tokens.new_tensor(above)
-        if in_blocks:
-            block = self._read_in_blocks(network, nodes, chunk, keys, slots)
-        else:
-            cache = self._recall(slots[: len(above)])
-            _, block = nodes.run(network, chunk, keys, cache)
-            self._store(cache, slots[len(above) :])
+        keys, places = nodes.tokens.new_tensor([*above, *chunk]), nodes.wanted_places(chunk)
+        read = nodes.chunk(keys[len(above) :], keys, places or [0])
+        logits = self._forward(network, read, slots, _TREE_BLOCK if in_blocks else None)
         for node in chunk:
             if node not in slot_of:
-                edge = slot_of[tree.parents[node]], tree.tokens[node]
-                slot_of[node] = self._slots[edge] = self._free.pop()
-        return block
+                slot_of[node] = self._slot(slot_of[tree.parents[node]], tree.tokens[node])
+        return [chunk[place] for place in places], logits
 
-    def _read_in_blocks(
-        self, network: Any, nodes: Nodes, chunk: list[int], above: Tensor, slots: Tensor
-    ) -> Block:
-        queries, places = above.new_tensor(chunk), nodes.wanted_places(chunk)
-        visible = nodes.visible(queries, torch.cat([above, queries]))
-        attention = BlockAttention(self._layers, slots, visible)
-        inputs = nodes.inputs(network, queries, queries[:1], places or [0])  # its mask is not read
+    @property
+    def room(self) -> int:
+        """How many nodes it can take before it must forget any."""
+        return len(self._free)
+
+    def tips(self, tree: TokenTree, leaves: list[int]) -> Tips:
+        """For some nodes of the tree that was read last, all of which must have fitted."""
+        slot_of, nodes = self._known(tree), Nodes(tree, self._layers[0][0].device)
+        every = torch.arange(len(tree)).to(nodes.tokens)
+        read = nodes.chunk(every[leaves], every, [])
+        slots = every.new_tensor([slot_of[node] for node in range(len(tree))])
+        return Tips(slots[leaves].tolist(), read.depths[leaves], slots, read.depths, read.visible)
+
+    def extend(
+        self, network: Any, tips: Tips, parents: list[int], tokens: list[int]
+    ) -> tuple[Tips, Tensor]:
+        """Read each token after its parent among `tips`. Gives the new tips, and their logits."""
+        new = [self._slot(tips.slots[p], token) for p, token in zip(parents, tokens, strict=True)]
+        visible, depths = tips.visible[parents], tips.depths[parents] + 1
+        used, own = visible.any(0), torch.eye(len(new)).to(visible)
+        tips = Tips(
+            new,
+            depths,
+            torch.cat([tips.key_slots[used], depths.new_tensor(new)]),
+            torch.cat([tips.key_depths[used], depths]),
+            torch.cat([visible[:, used], own], 1),
+        )
+        read = Chunk(depths.new_tensor(tokens), tips.key_depths, tips.visible, [*range(len(new))])
+        in_blocks = self._in_blocks and sees_whole_paths(network, int(depths.max()))
+        return tips, self._forward(network, read, tips.key_slots, _TIP_BLOCK if in_blocks else None)
+
+    def _slot(self, parent: int, token: int) -> int:
+        if (parent, token) not in self._slots:
+            self._slots[parent, token] = self._free.pop()
+        return self._slots[parent, token]
+
+    def _forward(self, network: Any, read: Chunk, slots: Tensor, block: int | None) -> Tensor:
+        """`slots` are those of the keys. With a `block` size, it attends in blocks."""
+        if block is None:
+            cache = self._recall(slots[: -len(read.tokens)])
+            logits = network(**read.inputs(network), cache=cache, use_cache=True).logits[0]
+            self._store(cache, slots[-len(read.tokens) :])
+            return cast(Tensor, logits)
+        attention = BlockAttention(self._layers, slots, read.visible, block)
+        inputs = read.inputs(network, masked=False)
         logits = network(**inputs, use_cache=False, block_attention=attention).logits[0]
         if attention.layers_read != len(self._layers):
             raise NotImplementedError("this network does not pass its arguments on to attention")
-        return [chunk[place] for place in places], logits
+        return cast(Tensor, logits)
 
     def _reserve(self, count: int) -> None:
         """Memory that is reserved and never written costs a CPU nothing."""

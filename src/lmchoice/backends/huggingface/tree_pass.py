@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -54,6 +54,26 @@ def tree_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
         del block
 
 
+class Chunk(NamedTuple):
+    """What one call reads. Its own tokens are the queries, and the last of the keys."""
+
+    tokens: Tensor
+    depths: Tensor  # of the keys
+    visible: Tensor  # [queries, keys]
+    kept: list[int]  # the queries whose logits are wanted
+
+    def inputs(self, network: Any, *, masked: bool = True) -> dict[str, Any]:
+        """Unless `masked`, the mask is a stand-in, for attention that does not read it."""
+        positions, keys = self.depths[-len(self.tokens) :], slice(None if masked else 1)
+        distance = positions[:, None] - self.depths[keys]
+        return {
+            "input_ids": self.tokens[None],
+            "position_ids": positions[None],
+            "attention_mask": _masks(network, self.visible[:, keys], distance),
+            "logits_to_keep": self.tokens.new_tensor(self.kept),
+        }
+
+
 class Nodes:
     """A tree on the network's device."""
 
@@ -85,13 +105,11 @@ class Nodes:
         self, network: Any, queries: Tensor, keys: Tensor, kept: list[int]
     ) -> dict[str, Any]:
         """The arguments that read the nodes `queries`, with logits at the places `kept`."""
-        distance = self._depths[queries, None] - self._depths[keys]  # [queries, keys]
-        return {
-            "input_ids": self.tokens[None, queries],
-            "position_ids": self._depths[None, queries],
-            "attention_mask": _masks(network, self.visible(queries, keys), distance),
-            "logits_to_keep": keys.new_tensor(kept),
-        }
+        return self.chunk(queries, keys, kept).inputs(network)
+
+    def chunk(self, queries: Tensor, keys: Tensor, kept: list[int]) -> Chunk:
+        """`keys` ends with `queries`."""
+        return Chunk(self.tokens[queries], self._depths[keys], self.visible(queries, keys), kept)
 
 
 def _chunks(tree: TokenTree, budget: Budget) -> list[Sequence[int]]:
@@ -109,9 +127,9 @@ def _chunks(tree: TokenTree, budget: Budget) -> list[Sequence[int]]:
     return [*found, nodes[start:]]
 
 
-def sees_whole_paths(network: Any, tree: TokenTree) -> bool:
-    """No sliding window hides an ancestor."""
-    return (window := _window(network)) is None or max(tree.depths) < window
+def sees_whole_paths(network: Any, depth: int) -> bool:
+    """No sliding window hides an ancestor of a node at `depth`."""
+    return (window := _window(network)) is None or depth < window
 
 
 def ignores_window(network: Any) -> bool:

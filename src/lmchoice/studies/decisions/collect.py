@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lmchoice.answers.contract import capabilities_of
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.reader import without_thoughts
@@ -105,7 +104,7 @@ def _arms(
             )
             for variant in study.prompts:
                 texts = study.texts(variant)
-                if texts.prefill and "prefill" not in capabilities_of(backend).supported_params:
+                if texts.prefill and "prefill" not in backend.capabilities.supported_params:
                     texts = texts.model_copy(update={"prefill": None})
                     notes.append(f"{model.label} takes no prefill, so it was asked without one.")
                 arms.append(Arm(model, variant.name, texts, exact))

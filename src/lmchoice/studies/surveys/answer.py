@@ -48,6 +48,6 @@ def row_answer(row: Row, form: Form, results: Sequence[Distribution], exclude: f
         figures["unread_shift"] = np.array(
             [d.sample.unread_shift if d.sample else np.nan for d in results]
         )
-    replies = np.array([d.sample.counts.sum() if d.sample else np.inf for d in results])
+    replies = np.array([d.effective_replies for d in results])
     usable = verdict & (valid_mass >= exclude)
     return Answer(form, p, valid_mass, target, replies, joint, usable, counts, figures)

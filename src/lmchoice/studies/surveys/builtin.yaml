@@ -45,6 +45,15 @@ template_args: {}
 #   stop: [end, newline]    only the bare option counts, followed by one of these or any text
 #   extract: json:score     where a reply holds its answer; or a regular expression
 
+# direct counts the opening, exactly. free estimates the final answer of whole replies. With no stop
+# or prefill, and one setting, null is auto: a row goes free if under half of its replies are direct.
+reply: null
+#   think: true             a reasoning model thinks first
+#   think_budget: 2048      the most tokens for that; a list gives a curve
+#   cue: "Verdict:"         the answer is scored after this, which follows the model's reasons
+#   margin: 0.02            take free replies until the 95% intervals are this close
+#   max_replies: 500        but no more than so many
+
 # letters or numbers: the options are listed as "A. text", and the model answers with a label.
 labels: letters
 # all, or a number of balanced orders. Results are the mean over orders, and the order is audited.

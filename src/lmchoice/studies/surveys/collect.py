@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 
 from lmchoice.answers.events import LINE_STOP
+from lmchoice.answers.orders import design_of
 from lmchoice.answers.question import Question
-from lmchoice.answers.replies import Cost, Sampling
+from lmchoice.answers.replies import Cost
 from lmchoice.errors import InputError, keyword
-from lmchoice.runner.cells import AskCell, Outcome
+from lmchoice.runner.cells import AskCell, Outcome, Showing
 from lmchoice.runner.models import ModelRef, labelled
 from lmchoice.runner.reading import index_entry, read_averaged
 from lmchoice.runner.runner import Runner
@@ -142,7 +143,7 @@ class SurveyJob:
             "source": asdict(done[0].source),
             "notes": list(dict.fromkeys(note for each in done for note in each.prompt.notes)),
             "prompts": [own[0].prompt.text for own in by_row[:PROMPTS_KEPT]],
-            "replies": done[0].replies,
+            "replies": max(each.replies for each in done),
             "keys": [each.keys for each in done],
             **({"drawn": self._transcripts[model].drawn} if self.survey.respondent else {}),
         }
@@ -159,11 +160,8 @@ class _Cells(Sequence[AskCell]):
         self._questions = [form.question(survey) for form in rows.forms]
         self._starts = [0, *accumulate(rows.forms[rows.rows[row].form].showings for row in chosen)]
         self.shown = lru_cache(1)(self.shown)  # type: ignore[method-assign]
-        count = survey.samples if survey.sampled else None
-        self._sampling, self._search = (
-            Sampling(count, survey.seed, survey.max_tokens),
-            survey.search,
-        )
+        self._sampling, self._search = survey.sampling, survey.search
+        self._orders = [design_of(question).orders for question in self._questions]
 
     def asked(self) -> Iterable[tuple[ModelRef, int]]:
         return ((model, row) for model in self._models for row in self._chosen)
@@ -188,4 +186,6 @@ class _Cells(Sequence[AskCell]):
             keeps_prompt=row < PROMPTS_KEPT and not showing,
             search=self._search,
             origin=self._rows.where(row),
+            showing=Showing(showing, self._orders[self._rows.rows[row].form]),
+            in_sweep=len(self._settings) > 1,
         )

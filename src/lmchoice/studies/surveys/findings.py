@@ -36,6 +36,7 @@ def findings(results: SurveyResults, tables: Tables) -> list[str]:
             f"{model} at {whole.decoding} ({whole.kind}): mean valid mass is "
             f"{mass(whole.valid_mass)} over {counted(whole.rows, 'row')}."
         )
+        sentences += _free_replies(own["rows"])
         sentences += _unread(tables["groups"][tables["groups"].model == model], whole.decoding)
         if whole.answered < MOSTLY:
             sentences.append("Most rows were barely answered, so no finding covers them all.")
@@ -52,6 +53,17 @@ def findings(results: SurveyResults, tables: Tables) -> list[str]:
 
 def mostly_answered(pools: pd.DataFrame) -> pd.DataFrame:
     return pools[pools.answered >= MOSTLY]
+
+
+def _free_replies(rows: pd.DataFrame) -> Iterator[str]:
+    if (free := rows[rows.kind == "estimated"]).empty and (rows.reply.nunique() == 1):
+        return
+    text = f"Replies were free in {(rows.reply == 'free').sum():,} of {counted(len(rows), 'row')}"
+    if (rows.reply == "direct").any():
+        text += ", where under half of them open with an option"
+    if (margins := free.margin.dropna()).size:
+        text += f". Their shares have a median margin of {100 * margins.median():.1f} points"
+    yield text + "."
 
 
 def _unread(groups: pd.DataFrame, lead: str) -> Iterator[str]:
@@ -162,6 +174,11 @@ def cautions(results: SurveyResults, tables: Tables) -> list[str]:
         found.append(
             f"{excluded:,} of {counted(len(tables['rows']), 'result')} have a valid mass below "
             f"{floor}. They are left out of what is pooled."
+        )
+    if "thoughts_cut" in tables["rows"] and (cut := int(tables["rows"].thoughts_cut.sum())):
+        found.append(
+            f"{cut:,} of {tables['rows'].replies.sum():,} traces met the budget for thinking, and "
+            "were cut. `think_budget` lets them run longer."
         )
     aimed = [row.target is not None for row in results.rows]
     if any(aimed) and not all(aimed):

@@ -34,7 +34,9 @@ class Form:
         """With a stand-in for the prompt: enough to show the options, and to read results."""
         prefill = (survey.prefill or "its own") if self.prefilled else ""
         return Question(
-            Prompt(OPTIONS_HERE, raw=survey.raw, prefill=prefill),
+            Prompt(
+                OPTIONS_HERE, survey.raw, None, prefill, think=survey.think, cue=survey.cue or ""
+            ),
             self.options,
             survey.stop,
             survey.labels,
@@ -42,6 +44,7 @@ class Form:
             open=survey.open,
             aliases=self.aliases,
             extract=survey.extract,
+            reply=survey.reply,
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lmchoice.answers.distribution import is_answered
 from lmchoice.answers.metrics import Floats, normalised, total_variation
@@ -32,7 +33,7 @@ class Pooling:
         self._mass = np.array([answer.valid_mass for answer in answers])
         self._usable = np.array([answer.usable for answer in answers])
         self._right = np.array([row.has_right_answer for row in rows])
-        self._sampled = np.isfinite(answers[0].replies)
+        self._sampled = np.array([_has_replies(answer) for answer in answers])
         weights = np.array([row.weight for row in rows], dtype=float)[:, None]
         self._weights = normalised(np.broadcast_to(weights, self._mass.shape), 0)
         self._shares = normalised(weights * self._usable, 0)
@@ -59,7 +60,10 @@ class Pooling:
         p = _mean(self._p, self._shares)
         counts = None
         if self._sampled.any():
-            counts = np.sum([self._answers[i].counts for i in first], axis=0)
+            counts = np.nansum(
+                [c for i in first if (c := self._answers[i].counts) is not None], axis=0
+            )
+            counts[~self._sampled.any(0)] = np.nan
         return Answer(
             self._form,
             p,
@@ -97,7 +101,7 @@ class Pooling:
     def _unanswered(self, p: Floats) -> dict[str, Floats]:
         """`tv_upper` holds whatever unread replies and barely answered rows would have said."""
         answered = self._usable & is_answered(self._mass)
-        known = np.where(self._sampled[:, None], self._joint, self._p) * answered[..., None]
+        known = np.where(self._sampled[..., None], self._joint, self._p) * answered[..., None]
         if self._by_rows:
             upper = self._held(_most_tv, known, self._weights)
         else:
@@ -109,11 +113,13 @@ class Pooling:
             wrong = (errors * normalised(self._weights[self._right], 0)).sum(0)
             figures["tv_upper"] = wrong if self._target is None else np.fmax(upper, wrong)
         if self._sampled.any():
-            least = _mean(self._joint, self._weights)
+            # An exact row has no unread replies, unless it has no verdict either.
+            is_read = ~self._sampled & self._usable
+            least = _mean(np.where(is_read[..., None], self._p, self._joint), self._weights)
             most = least + (1 - least.sum(1, keepdims=True))
             moved = np.maximum(p - least, most - p).max(1).round(12)
             shift = np.where(np.isnan(moved), self._weights.sum(0), moved)  # 1, if none answered
-            figures["unread_shift"] = np.where(self._sampled, np.abs(shift), np.nan)
+            figures["unread_shift"] = np.where(self._sampled.any(0), np.abs(shift), np.nan)
         return figures
 
     def _held(self, distance: Distance, values: Floats, weights: Floats) -> Floats:
@@ -130,6 +136,13 @@ class Pooling:
             for own, answer in zip(values, self._answers, strict=True)
         ]
         return np.nan_to_num(np.array(aligned), copy=False)
+
+
+def _has_replies(answer: Answer) -> NDArray[np.bool_]:
+    """For each setting."""
+    if answer.counts is None:
+        return np.zeros(len(answer.replies), dtype=bool)
+    return np.asarray(~np.isnan(answer.counts[:, 0]))
 
 
 def _mean(values: Floats, weights: Floats) -> Floats:

@@ -119,8 +119,15 @@ class Prompts:
         text, system, prefill, *contents = texts.values()
         turns = [Message(t.role, c) for t, c in zip(survey.history, contents, strict=True)]
         if not self.conversations:
+            reasoning = survey.think, survey.cue or ""
             return Prompt(
-                text, survey.raw, system or None, prefill, survey.template_args, (*turns,)
+                text,
+                survey.raw,
+                system or None,
+                prefill,
+                survey.template_args,
+                (*turns,),
+                *reasoning,
             )
         own = [Message(role, with_options(content, listed)) for role, content in self._turns(place)]
         return Prompt.of(
@@ -129,6 +136,8 @@ class Prompts:
             system=system or None,
             prefill=prefill,
             template_args=survey.template_args,
+            think=survey.think,
+            cue=survey.cue,
         )
 
     def _text(self, part: str, place: Place, listed: str) -> str:

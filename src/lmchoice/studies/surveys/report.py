@@ -23,7 +23,7 @@ from lmchoice.report.parts import (
 )
 from lmchoice.report.prose import counted, versions
 from lmchoice.store.folder import RunFolder
-from lmchoice.studies.surveys import figures, findings, measures, thresholds
+from lmchoice.studies.surveys import figures, findings, measures, thinking, thresholds
 from lmchoice.studies.surveys.answer import Answer
 from lmchoice.studies.surveys.collect import PROMPTS_KEPT
 from lmchoice.studies.surveys.other_replies import said_instead
@@ -58,6 +58,7 @@ def build_report(folder: RunFolder) -> Report:
         ],
         "Order": _order(tables, lead),
         "Other replies": _other_replies(tables),
+        "Thinking": thinking.section(tables, lead["rows"].decoding.iloc[0]),
         "Diversity": _diversity(results, tables),
         "Rows": _rows(results, analysis),
         "Provenance": [
@@ -103,7 +104,9 @@ def _table(
 ) -> list[Part]:
     """Without the columns that say nothing, or the same as the subtitle."""
     frame = tables[name].dropna(axis=1, how="all")
-    same = [c for c in ("model", "decoding", "kind") if c in frame and frame[c].nunique() == 1]
+    same = [
+        c for c in ("model", "decoding", "kind", "reply") if c in frame and frame[c].nunique() == 1
+    ]
     return tabled(caption, frame.drop(columns=same), name, folded=folded or len(frame) > _UNFOLDED)
 
 
@@ -123,12 +126,12 @@ def _questions(
     views = [
         View(
             (model, pool.question, pool.group),
-            _bars(answer, results.from_uniform, analysis.kinds[model]),
+            _bars(answer, results.from_uniform, kinds),
             [""] * len(results.settings),
             target=answer.target,
         )
         for model, answers in analysis.first_pools.items()
-        for pool, answer in zip(results.pools, answers, strict=False)
+        for pool, (answer, kinds) in zip(results.pools, answers, strict=False)
     ]
     yield from _chart(results, ["model", "question", "group"], views, len(results.pools))
     yield from figures.distance(findings.mostly_answered(lead["questions"]), goal)
@@ -218,7 +221,7 @@ def _rows(results: SurveyResults, analysis: Analysis) -> Iterator[Part]:
     for model, rows in analysis.first_rows.items():
         for row, found in zip(results.rows, rows, strict=False):
             answer = results.answer(row, found)
-            plain = _bars(answer, results.from_uniform, analysis.kinds[model])
+            plain = _bars(answer, results.from_uniform, [d.kind for d in found])
             bars = [
                 replace(each, interval=d.interval, prompt=d.prompt.text)
                 for each, d in zip(plain, found, strict=True)

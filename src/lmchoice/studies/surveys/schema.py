@@ -18,13 +18,14 @@ from lmchoice.answers.messages import Message
 from lmchoice.answers.question import (
     Labels,
     Prompt,
+    ReplyMode,
     Search,
     as_options,
     check_listing,
     typed_orders,
 )
 from lmchoice.answers.reader import check_extract
-from lmchoice.answers.replies import DEFAULT_SAMPLES, MAX_SAMPLES
+from lmchoice.answers.replies import DEFAULT_SAMPLES, MAX_SAMPLES, Sampling, as_budgets
 from lmchoice.runner.settings import (
     DecodingEntry,
     Decodings,
@@ -37,6 +38,7 @@ from lmchoice.runner.settings import (
     StopRules,
     Study,
     TemplateArgs,
+    ThinkBudgets,
 )
 
 Role = Literal["id", "question", "options", "target", "scores", "weight", "aliases", "messages"]
@@ -89,6 +91,12 @@ class Survey(Study):
     template_args: TemplateArgs = Field(default_factory=dict)
     stop: StopRules | None = None
     extract: Annotated[str | None, AfterValidator(_extract)] = None
+    reply: ReplyMode | None = None
+    think: bool = False
+    think_budget: ThinkBudgets = None
+    cue: str | None = None
+    margin: float | None = None
+    max_replies: int | None = None
     labels: Labels | None = None
     orders: Annotated[int | Literal["all"] | None, BeforeValidator(_orders)] = None
 
@@ -140,12 +148,22 @@ class Survey(Study):
             raise ValueError(
                 "`respondent` makes a chat of earlier answers: it needs one setting, and no `raw`"
             )
+        _ = self.sampling
         return self
 
     def as_stored(self) -> dict[str, Any]:
         """Plain data for the run folder, which keeps no table."""
         names = [each if isinstance(each, str) else "a DataFrame" for each in self.table]
         return self.model_dump(mode="json", exclude={"rows", "table"}) | {"table": names}
+
+    @property
+    def sampling(self) -> Sampling:
+        thinks = Prompt("any", template_args=self.template_args, think=self.think).thinks
+        budgets, count = (
+            as_budgets(self.think_budget, thinks),
+            self.samples if self.sampled else None,
+        )
+        return Sampling(count, self.seed, self.max_tokens, budgets, self.margin, self.max_replies)
 
     @property
     def search(self) -> Search | None:

@@ -1,16 +1,16 @@
 """A survey's results as tidy tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import repeat
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from lmchoice.answers.audit import Audit
 from lmchoice.answers.contract import Source
-from lmchoice.answers.distribution import Distribution, is_answered
+from lmchoice.answers.distribution import Distribution, Kind, is_answered
 from lmchoice.results.metrics import RUN, weighted_means
 from lmchoice.results.reply_counts import REPLY_COUNTS
 from lmchoice.runner.models import changed_model
@@ -20,6 +20,7 @@ from lmchoice.studies.surveys.other_replies import UnreadReplies, said_instead
 from lmchoice.studies.surveys.pools import EVERYONE, Pool
 from lmchoice.studies.surveys.results import SurveyResults
 from lmchoice.studies.surveys.rows import Row
+from lmchoice.studies.surveys.thinking import Thinking
 
 MOSTLY = 0.5  # no finding or threshold rests on a pool with less of its weight answered
 FACTORS = "content", "position", "label"
@@ -32,6 +33,7 @@ _AVERAGED = (
     "accuracy", "error_rate", "score", "flip_rate", "noise_flip_rate", "worst_tv",
     *(f"{factor}_tv" for factor in FACTORS),
 )  # fmt: skip
+_OF_REPLIES = "reply", "margin", "thoughts_cut"
 _OF_RIGHT_ANSWERS = ["accuracy", "error_rate", "shares_tv"]
 _COLUMNS = {
     "distributions": (
@@ -81,8 +83,9 @@ class Analysis:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     # By model: the results of its first rows, and its answers to the first pools.
     first_rows: dict[str, list[list[Distribution]]] = field(default_factory=dict)
-    first_pools: dict[str, list[Answer]] = field(default_factory=dict)
-    kinds: dict[str, list[str]] = field(default_factory=dict)  # of result, for each setting
+    first_pools: dict[str, list[tuple[Answer, list[str]]]] = field(
+        default_factory=dict
+    )  # and kinds
     notes: list[str] = field(default_factory=list)
     sources: list[dict[str, Any]] = field(default_factory=list)
 
@@ -93,11 +96,23 @@ def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
     audited = _AUDITED if results.survey.orders not in (None, 1) else ()
     drawn = ("drawn",) if results.survey.respondent else ()
     about = "row", "question", *by_group, "weight", "excluded"
-    columns = (*about, *measures.NAMES, *audited, *drawn, "instead", "kind", "served_as", "source")
+    columns = (
+        *about,
+        *measures.NAMES,
+        *audited,
+        *drawn,
+        "instead",
+        "kind",
+        *_OF_REPLIES,
+        "served_as",
+        "source",
+    )
     builders = {name: _Builder(each) for name, each in ({"rows": columns} | _COLUMNS).items()}
-    analysis, unread = Analysis(), UnreadReplies()
+    analysis, unread, thinking = Analysis(), UnreadReplies(), Thinking()
     for model in results.models:
-        _add_model(analysis, _Lines(builders, results, model["name"]), unread, model, kept)
+        _add_model(
+            analysis, _Lines(builders, results, model["name"], thinking), unread, model, kept
+        )
     tables = {name: builder.frame() for name, builder in builders.items()}
     unwanted = [] if results.has_targets else ["uniform_tv"]
     if not any(row.has_right_answer for row in results.rows):
@@ -106,12 +121,14 @@ def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
         tables[name] = tables[name].drop(columns=unwanted, errors="ignore")
     tables["groups"] = _groups(results, tables["rows"], tables["questions"])
     tables["rows"].pop("source")
+    if not (results.survey.think or tables["rows"].thoughts_cut.any()):
+        tables["rows"].pop("thoughts_cut")
     if len(analysis.sources) == len(results.models):
         tables["rows"].pop("served_as")
     for name in "rows", "questions", "groups":
         tables[name] = tables[name].astype(dict.fromkeys(REPLY_COUNTS, "Int64"))
     tables["distributions"] = tables["distributions"].astype({"count": "Int64"})
-    tables["unread"] = unread.frame()
+    tables |= {"unread": unread.frame(), **thinking.frames()}
     analysis.tables = {name: table for name, table in tables.items() if len(table)}
     analysis.notes = sorted(set(analysis.notes))
     return analysis
@@ -123,6 +140,7 @@ def _add_model(
     results, name, answers, sources, notes = lines.results, model["name"], [], [], set()
     first_rows = analysis.first_rows[name] = []
     answering: dict[Source, None] = {}
+    row_kinds: list[list[str]] = []
     drawn = model.get("drawn") or repeat(None)
     for row, (source, own), said in zip(
         results.rows, results.distributions(model), drawn, strict=False
@@ -130,6 +148,8 @@ def _add_model(
         answering |= dict.fromkeys(d.source for d in own)
         answers.append(answer := results.answer(row, own))
         sources.append(source)
+        row_kinds.append([d.kind for d in own])
+        lines.thinking.add(name, row, answer.form, own)
         lines.row(row, answer, own, {"source": source, "drawn": said})
         unread.add(name, row.name, own, source)
         if len(first_rows) < kept:
@@ -138,19 +158,29 @@ def _add_model(
     analysis.notes += (f"{name}: {note}" for note in notes)
     analysis.sources += map(asdict, answering)
     analysis.notes += filter(None, [changed_model(name, answering)])
-    kinds = analysis.kinds[name] = [d.kind for d in own]
     first_pools = analysis.first_pools[name] = []
     for pool in results.pools:
         answer = results.pooled(pool, answers, sources)
+        kinds = [
+            _pooled_kind(each) for each in zip(*(row_kinds[i] for i in pool.rows), strict=True)
+        ]
         lines.pool(pool, answer, [answers[i] for i in pool.rows], kinds)
         if len(first_pools) < kept:
-            first_pools.append(answer)
+            first_pools.append((answer, kinds))
+
+
+def _pooled_kind(kinds: Iterable[str]) -> str:
+    """That of the least certain."""
+    return max(set(kinds), key=get_args(Kind).index)
 
 
 class _Lines:
     """Writes one model's lines of each table."""
 
-    def __init__(self, builders: dict[str, _Builder], results: SurveyResults, model: str) -> None:
+    def __init__(
+        self, builders: dict[str, _Builder], results: SurveyResults, model: str, thinking: Thinking
+    ) -> None:
+        self.thinking = thinking
         self._builders, self.results, self._model = builders, results, model
         self._settings = [str(each) for each in results.settings]
 
@@ -163,6 +193,8 @@ class _Lines:
         about = {"row": row.name, "question": row.question, "weight": row.weight, **groups}
         about |= {"excluded": ~answer.usable, "kind": [d.kind for d in results]}
         about |= {"instead": list(map(said_instead, results)), **more}
+        about |= {"reply": [d.reply for d in results], "margin": [d.margin for d in results]}
+        about["thoughts_cut"] = [d.sample and d.sample.thoughts_cut for d in results]
         about["served_as"] = [d.source.revision for d in results]
         if audits := [_audited(d.audit) for d in results if d.audit]:
             about |= {name: [each.get(name) for each in audits] for name in _AUDITED}
@@ -265,6 +297,6 @@ def _groups(results: SurveyResults, rows: pd.DataFrame, questions: pd.DataFrame)
     once = stacked.drop_duplicates([*keys, "source"])  # rows with one prompt share its replies
     groups = groups.join(once.groupby(keys, sort=False)[list(REPLY_COUNTS)].sum(min_count=1))
     groups["unread_shift"] = questions.groupby(keys, sort=False).unread_shift.max()
-    groups["kind"] = stacked.groupby(keys, sort=False).kind.first()
+    groups["kind"] = stacked.groupby(keys, sort=False).kind.agg(_pooled_kind)
     table = groups.reset_index()
     return table.iloc[table.groupby(RUN, sort=False).ngroup().argsort(kind="stable")]

@@ -1,0 +1,110 @@
+"""How many free replies a question gets, and how long they may be. This needs no weights."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution
+from lmchoice.answers.question import Question
+from lmchoice.answers.replies import CAPS, DEFAULT_MARGIN, Cost, Request, Sampling
+
+MOST_CUT = 0.15  # while more of the first replies than this meet the default cap, it is doubled
+
+_FIRST_CAP = 128
+_FIRST_ROUND, _FEWEST = 64, 16  # replies; the second where each is long, or has other orders
+_MOST_REPLIES = 10_000  # if only a margin is stated
+_DEFAULT_WORK = 6_000  # some ten seconds, for 360M parameters on two cores
+_TOKENS_A_STEP = 25  # a step of a small batch takes a CPU as long as so many tokens of a large one
+_GROWTH = 8  # the most, from one round to the next
+_OPENING_TOKENS = 12  # a wrapper and an ending
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One plain question under one setting. Its result will be averaged over so many `orders`."""
+
+    question: Question
+    decoding: Decoding
+    sampling: Sampling
+    orders: int = 1
+    openings: Sequence[float] | None = None  # its exact result, if that is known
+
+    @cached_property
+    def request(self) -> Request:
+        """For its seeds and its cap."""
+        return self.sampling.requests(self.question, self.decoding, 1)[0]
+
+    @property
+    def budgets(self) -> tuple[int, ...]:
+        return self.sampling.think_budgets if self.question.prompt.thinks else (0,)
+
+    @property
+    def has_openings(self) -> bool:
+        """Whether the replies that open with an option can be had exactly, and fit the cap."""
+        question = self.question
+        names = [*question.options, *(name for own in question.aliases for name in own)]
+        longest = max(len(name.encode()) for name in names) + _OPENING_TOKENS
+        return not question.answers_late and self.first_cap >= longest
+
+    @property
+    def margin(self) -> float:
+        margin = self.sampling.margin
+        return (DEFAULT_MARGIN if margin is None else margin) * math.sqrt(self.orders)
+
+    @property
+    def first_cap(self) -> int:
+        is_staged = self._is_default and self.request.default_cap and not self.question.prompt.cue
+        return min(_FIRST_CAP, self.request.max_tokens) if is_staged else self.request.max_tokens
+
+    @property
+    def first_round(self) -> int:
+        prompt = self.question.prompt
+        usual = (
+            _FEWEST if prompt.thinks or prompt.cue else max(_FEWEST, _FIRST_ROUND // self.orders)
+        )
+        if self.decoding.greedy:
+            return 1
+        return self._most if self.margin == 0 else min(usual, self._most)
+
+    @property
+    def cost(self) -> Cost:
+        """The most that it can take."""
+        each = max(self.budgets) + len(self.budgets) * self.request.max_tokens
+        each += CAPS["short"] * bool(self.question.prompt.cue)
+        replies = 1 if self.decoding.greedy else self._most
+        if not self._is_default:
+            return Cost(local_replies=replies, local_tokens=replies * each)
+        usual = self.first_round
+        return Cost(local_replies=usual, local_tokens=max(usual * each, _DEFAULT_WORK))
+
+    def most_replies(self, count: int, spent: float, mean: float, longest: int) -> int:
+        """After `count`, whose last round had such lengths. A small round is not worth taking."""
+        most = 1 if self.decoding.greedy else min(self._most, _GROWTH * count)
+        if not self._is_default:
+            return most
+        more = int((_DEFAULT_WORK / self.orders - spent - work(0, longest)) / max(mean, 1))
+        return min(most, count + more) if 2 * more >= count else count
+
+    @property
+    def _is_default(self) -> bool:
+        return self.sampling.margin is None and self.sampling.max_replies is None
+
+    @property
+    def _most(self) -> int:
+        return self.sampling.max_replies or _MOST_REPLIES
+
+
+def work(tokens: int, steps: int) -> float:
+    """The time that a round takes, in tokens. Unlike a clock, it is the same on every run."""
+    return tokens + _TOKENS_A_STEP * steps
+
+
+def shortfall(d: Distribution, margin: float) -> float:
+    """About how many times as many replies it would take to come within `margin`."""
+    if d.margin is not None:
+        return 1.0 if d.margin <= margin else 1.1 * (d.margin / max(margin, 1e-6)) ** 2
+    assert d.estimate is not None
+    _, most = d.estimate.mass_interval(d.valid_mass)
+    return 1.0 if most < BARELY_ANSWERED else 2.0
