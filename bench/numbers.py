@@ -57,7 +57,8 @@ def papers_method(results):
                     joints[-1][place, option] += (
                         p[range(keep - 1), tokens].prod() * p[-1, stops].sum()
                     )
-    worst = max(np.abs(a - b).max() for a, b in zip(joints, results.joints, strict=True))
+    ours = ([d.joint for d in cell] for cell in results.found)
+    worst = max(np.abs(a - b).max() for a, b in zip(joints, ours, strict=True))
     print(f"largest difference from lmchoice in any joint probability: {worst:.1e}")
 
 

@@ -7,13 +7,16 @@ from typing import Any, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from lmchoice.answers import metrics
-from lmchoice.answers.distribution import Distribution, to_frame
+from lmchoice.answers.distribution import Distribution
+from lmchoice.results.by_option import OptionValues, by_option
+from lmchoice.results.exclusion import is_excluded
 from lmchoice.results.metrics import RUN, mean_metrics
 from lmchoice.results.reply_counts import REPLY_COUNTS, reply_counts
 
-_BY_OPTION = ["option", "joint", "probability", "lower", "upper", "count"]
+_BY_OPTION = [*RUN, "row", "option", "joint", "probability", "lower", "upper", "count", "kind"]
 _SHOWN_LINES = 10
 
 
@@ -38,15 +41,17 @@ class Results:
     notes: Sequence[str] = ()
 
     @classmethod
-    def of(cls, labels: pd.DataFrame, found: Sequence[Distribution]) -> "Results":
+    def of(
+        cls, labels: pd.DataFrame, found: Sequence[Distribution], threshold: ArrayLike = 0.0
+    ) -> "Results":
         """From a line of `labels` for each distribution, with `row`, `model` and `decoding`.
 
-        A line is excluded if it has no verdict, or if `labels` has a true `excluded`.
+        `threshold` is the least valid mass that is not excluded: one for all, or each line's own.
         """
         figures = pd.DataFrame(map(_figures, found), index=labels.index)
         figures = figures.astype(dict.fromkeys(REPLY_COUNTS, "Int64"))
-        figures["excluded"] |= labels.get("excluded", False)
-        lines = labels.drop(columns="excluded", errors="ignore").assign(weight=1.0).join(figures)
+        excluded = is_excluded(figures.valid_mass, threshold, figures["mode"].notna())
+        lines = labels.assign(weight=1.0, excluded=excluded).join(figures)
         return cls(lines.reset_index(drop=True), found, labels["row"].tolist())
 
     @cached_property
@@ -70,7 +75,7 @@ class Results:
         """A line for each line of `rows` and option, both in the order given."""
         if "distributions" in self.tables:
             return self.tables["distributions"]
-        return by_option(self.lines[[*RUN, "row"]], self.found)
+        return by_option(self.lines, list(map(OptionValues.of, self.found)), _BY_OPTION)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -134,13 +139,6 @@ class HasResults:
         return self.results.metrics
 
 
-def by_option(labels: pd.DataFrame, found: Sequence[Distribution]) -> pd.DataFrame:
-    """The one table of distributions: each line of `labels`, repeated for its options."""
-    sizes = [len(d.options) for d in found]
-    repeated = labels.iloc[np.repeat(np.arange(len(labels)), sizes)].reset_index(drop=True)
-    return repeated.join(to_frame(found)[[*_BY_OPTION, "kind"]])
-
-
 def _figures(d: Distribution) -> dict[str, Any]:
     p = d.probabilities
     distances = {
@@ -148,7 +146,6 @@ def _figures(d: Distribution) -> dict[str, Any]:
         for name, distance in metrics.DISTANCES.items()
     }
     return {
-        "excluded": p is None,
         "valid_mass": d.valid_mass,
         "mode": d.mode,
         "p_mode": np.nan if p is None else p.max(),

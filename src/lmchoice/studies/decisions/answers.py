@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lmchoice.decisions.data import Context, Floats, Integers, group_rows
+from lmchoice.results.exclusion import is_excluded
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,17 @@ class Answers:
         return np.array(self._padded(self.data["shown"][self.context], -1), dtype=np.int64)
 
     @cached_property
+    def sizes(self) -> Integers:
+        """How many alternatives each presentation shows."""
+        return np.asarray((self.shown >= 0).sum(axis=1))
+
+    @cached_property
+    def options(self) -> list[tuple[str, ...]]:
+        """Each presentation's alternatives by name, in display order."""
+        names = self.data["names"][self.context]
+        return [tuple(names[i] for i in shown) for shown in self.data["shown"][self.context]]
+
+    @cached_property
     def menu(self) -> Integers:
         return group_rows(np.sort(self.shown, axis=1))
 
@@ -75,8 +87,7 @@ class Answers:
 
     @cached_property
     def kept(self) -> NDArray[np.bool_]:
-        mass = self.joint.sum(axis=1)
-        return np.asarray((mass > 0) & (mass >= self.data["study"]["exclude"]["everywhere"]))
+        return ~is_excluded(self.joint.sum(axis=1), self.data["study"]["exclude"]["everywhere"])
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -103,7 +114,7 @@ class Answers:
 
     @property
     def usable(self) -> bool:
-        enough = self.valid_mass >= self.data["study"]["exclude"]["from_fits"]
+        enough = not is_excluded(self.valid_mass, self.data["study"]["exclude"]["from_fits"])
         return enough and len(set(self.menu[self.kept])) > 1
 
     def pool(self) -> Floats:

@@ -38,7 +38,7 @@ def violations(answers: Answers) -> tuple[Floats, Floats]:
             np.bincount(answers.menu, each * counted) / np.bincount(answers.menu, counted)
             for each in (
                 (answers.probabilities * beaten).sum(axis=1),
-                beaten.sum(axis=1) / present.sum(axis=1),
+                beaten.sum(axis=1) / answers.sizes,
             )
         )
     return chosen, chance
@@ -74,7 +74,7 @@ def agreements(first: Answers, second: Answers | None = None) -> dict[str, Float
 def overview(everything: Sequence[Answers]) -> pd.DataFrame:
     rows = []
     for each in everything:
-        sizes, agreed = (each.shown >= 0).sum(axis=1), agreements(each)
+        agreed = agreements(each)
         rates = (
             each.probabilities[each.kept].mean(axis=0) if each.kept.any() else np.full(1, np.nan)
         )
@@ -87,7 +87,7 @@ def overview(everything: Sequence[Answers]) -> pd.DataFrame:
             "first_position": rates[0],
             "favourite_position": rates.argmax() + 1 if each.kept.any() else np.nan,
             "favourite_share": rates.max(),
-            "chance": (1 / sizes[each.kept]).mean() if each.kept.any() else np.nan,
+            "chance": (1 / each.sizes[each.kept]).mean() if each.kept.any() else np.nan,
             **mean_of(agreed["same_order"], "agree_same_order"),
             **mean_of(agreed["other_order"], "agree_other_order"),
             **mean_of(agreed["position"], "same_position"),
@@ -102,9 +102,8 @@ def overview(everything: Sequence[Answers]) -> pd.DataFrame:
 def positions(everything: Sequence[Answers]) -> pd.DataFrame:
     rows = []
     for each in everything:
-        sizes = (each.shown >= 0).sum(axis=1)
-        for size in np.unique(sizes[each.kept]):
-            rates = each.probabilities[each.kept & (sizes == size), :size].mean(axis=0)
+        for size in np.unique(each.sizes[each.kept]):
+            rates = each.probabilities[each.kept & (each.sizes == size), :size].mean(axis=0)
             rows.append(
                 {
                     **each.labels,

@@ -87,8 +87,7 @@ def _condition(group: Sequence[Answers], **more: str) -> Condition:
     contexts = {}
     for each in group:
         responses = each.probabilities if each.counts is None else each.counts
-        sizes = (each.shown >= 0).sum(axis=1)
-        rows = np.flatnonzero(each.kept)
+        sizes, rows = each.sizes, np.flatnonzero(each.kept)
         contexts[each.context] = Choices.of(
             each.pool(),
             [each.shown[row, : sizes[row]].tolist() for row in rows],

@@ -18,8 +18,8 @@ from lmchoice.studies.decisions.answers import Answers, read_answers
 
 def read_results(folder: RunFolder) -> Results:
     """A row's options are the menu's alternatives, in the order shown."""
-    labels, found = [], []
-    for answers in read_answers(folder.records[folder.contents["results"]]):
+    data, labels, found = folder.records[folder.contents["results"]], [], []
+    for answers in read_answers(data):
         about = answers.labels
         missed: dict[int, list[list[Any]]] = {}
         for place, *reply in answers.entry["missed"]:
@@ -27,15 +27,14 @@ def read_results(folder: RunFolder) -> Results:
         for place in np.flatnonzero(answers.asked).tolist():
             found.append(d := _distribution(answers, place, missed.get(place, [])))
             name = f"{about['prompt']} / {about['context']} / {about['role']} / {place + 1}"
-            own = {"menu": answers.menu[place] + 1, "excluded": not answers.kept[place]}
-            labels.append({"decoding": str(d.decoding), "row": name, **about, **own})
-    return Results.of(pd.DataFrame(labels), found)
+            menu = answers.menu[place] + 1
+            labels.append({"decoding": str(d.decoding), "row": name, **about, "menu": menu})
+    return Results.of(pd.DataFrame(labels), found, data["study"]["exclude"]["everywhere"])
 
 
 def _distribution(answers: Answers, place: int, missed: list[list[Any]]) -> Distribution:
-    entry, study, shown = answers.entry, answers.data["study"], answers.shown[place]
-    options = tuple(answers.data["names"][answers.context][i] for i in shown[shown >= 0])
-    question = Question(Prompt("a menu"), options, ("end",))
+    entry, study = answers.entry, answers.data["study"]
+    question = Question(Prompt("a menu"), answers.options[place], ("end",))
     joint, sample = np.array(entry["joint"][place]), None
     if entry["kind"] == "sampled":
         misses = {miss: sum(times for _, times, why in missed if why == miss) for miss in MISSES}

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lmchoice.decisions.seu.wording import ESTIMATE, Entry
+from lmchoice.results.by_option import OptionValues, by_option
 from lmchoice.studies.decisions import consistency
 from lmchoice.studies.decisions.answers import Answers
 
@@ -39,19 +40,17 @@ def tables(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, pd.
 
 
 def _distributions(each: Answers) -> pd.DataFrame:
-    rows, places = np.nonzero(each.shown >= 0)
-    return pd.DataFrame(
-        {
-            **each.labels,
-            "kind": each.entry["kind"],
-            "menu": each.menu[rows] + 1,
-            "presentation": rows + 1,
-            "position": places + 1,
-            "alternative": np.array(each.data["names"][each.context])[each.shown[rows, places]],
-            "joint": np.where(each.asked[rows], each.joint[rows, places], np.nan),
-            "probability": np.where(each.kept[rows], each.probabilities[rows, places], np.nan),
-        }
-    )
+    """Every presentation is listed. One that was not asked, or is excluded, has blanks."""
+    labels = pd.DataFrame({**each.labels, "kind": each.entry["kind"], "menu": each.menu + 1})
+    labels["presentation"] = labels.index + 1
+    values = [
+        OptionValues(options, joint, p[: len(options)] if kept else None)
+        for options, joint, p, kept in zip(
+            each.options, each.entry["joint"], each.probabilities, each.kept, strict=True
+        )
+    ]
+    table = by_option(labels, values, [*labels, "position", "option", "joint", "probability"])
+    return table.rename(columns={"option": "alternative"})
 
 
 def _for_fit(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, pd.DataFrame]:

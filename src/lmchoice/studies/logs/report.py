@@ -21,15 +21,17 @@ from lmchoice.report.parts import (
     records,
 )
 from lmchoice.report.prose import counted, listed
-from lmchoice.results.results import by_option
+from lmchoice.results.by_option import OptionValues, by_option
 from lmchoice.store.folder import RunFolder
-from lmchoice.studies.logs.tallies import Tally, read_tallies
+from lmchoice.studies.logs.tallies import Tallies, Tally, read_tallies
 from lmchoice.studies.numbers.heuristics import MEASURES, against_noise, measure, noise_ranges
 from lmchoice.views.wording import event, percent, printable, quote
 
 _SIMULATED_OPTIONS = 100_000  # over distinct sizes of group; later groups get no noise range
 _MOST_DRAWN = 70
 _MOST_NAMED = 5
+_COUNTS = ["samples", "valid", *MISSES, "failed", "unread_shift"]  # what became of the replies
+_BY_OPTION = ["group", "option", "count", "joint", "probability", "lower", "upper", "kind"]
 _HEADLINE = {
     "endpoints": "the endpoints",
     "multiples_of_10": "multiples of 10",
@@ -48,11 +50,9 @@ def build_report(folder: RunFolder) -> Report:
     return report_of(tallies)
 
 
-def report_of(tallies: list[Tally]) -> Report:
-    first = tallies[0].distribution
-    groups = pd.DataFrame(map(_summary, tallies))
-    groups = groups.astype({"tv": float, "noise_tv": float, "p_mode": float})
-    heuristics, replies = _heuristics(tallies), _replies(tallies)
+def report_of(tallies: Tallies) -> Report:
+    first, groups = tallies[0].distribution, _groups(tallies)
+    heuristics, replies = _heuristics(tallies, groups), _replies(tallies)
     missed = replies[replies.option.isna()].sort_values("count", ascending=False, kind="stable")
     views = [View(tuple(each.group.values()), [each.distribution], [""]) for each in tallies]
     findings = [*_unread(groups), *_barely_answered(tallies), *_findings(groups, heuristics)]
@@ -73,9 +73,10 @@ def report_of(tallies: list[Tally]) -> Report:
             ],
         ),
     ]
+    values = [OptionValues.of(tally.distribution) for tally in tallies]
     tables = {
         "groups": groups,
-        "distributions": _distributions(tallies),
+        "distributions": by_option(groups.assign(kind="sampled"), values, _BY_OPTION + _COUNTS),
         "heuristics": heuristics,
         "replies": replies,
     }
@@ -91,23 +92,18 @@ def report_of(tallies: list[Tally]) -> Report:
     return Report("Logged replies", subtitle, sections, summary, tables)
 
 
-def _distributions(tallies: list[Tally]) -> pd.DataFrame:
-    kept = ["option", "count", "joint", "probability", "lower", "upper", "kind"]
-    counts = pd.DataFrame(map(_counts, tallies))
-    labels = counts.assign(group=[tally.label for tally in tallies])
-    return by_option(labels, [t.distribution for t in tallies])[["group", *kept, *counts.columns]]
-
-
-def _counts(tally: Tally) -> dict[str, float]:
-    """What became of a group's replies."""
-    sample = tally.sample
-    return {
-        "samples": sample.size,
-        "valid": sample.size - sample.unread,
-        **{str(name): count for name, count in sample.misses.items()},
-        "failed": tally.failed,
-        "unread_shift": sample.unread_shift,
-    }
+def _groups(tallies: Tallies) -> pd.DataFrame:
+    """The lines of their `Results`, under a log's names."""
+    lines = tallies.results.lines.rename(columns={"row": "group", "replies": "samples"})
+    lines = lines.astype(dict.fromkeys(["samples", *MISSES], int))
+    by = pd.DataFrame([tally.group for tally in tallies], index=lines.index).add_prefix("by_")
+    groups = lines.join(by).assign(
+        options=[len(tally.distribution.options) for tally in tallies],
+        valid=[tally.sample.size - tally.sample.unread for tally in tallies],
+        failed=[tally.failed for tally in tallies],
+        noise_tv=np.array([tally.distribution.noise_tv for tally in tallies], dtype=float),
+    )
+    return groups[["group", *by, "options", *_COUNTS, "tv", "noise_tv", "mode", "p_mode"]]
 
 
 def _replies(tallies: list[Tally]) -> pd.DataFrame:
@@ -124,24 +120,10 @@ def _replies(tallies: list[Tally]) -> pd.DataFrame:
     )
 
 
-def _summary(tally: Tally) -> dict[str, object]:
-    d = tally.distribution
-    return {
-        "group": tally.label,
-        **{f"by_{name}": value for name, value in tally.group.items()},
-        "options": len(d.options),
-        **_counts(tally),
-        "tv": d.tv,
-        "noise_tv": d.noise_tv,
-        "mode": d.mode,
-        "p_mode": None if d.mode is None else d.probability(d.mode),
-    }
-
-
-def _heuristics(tallies: list[Tally]) -> pd.DataFrame:
+def _heuristics(tallies: list[Tally], groups: pd.DataFrame) -> pd.DataFrame:
     simulated: dict[tuple[int, int, int], int] = {}
     rows = []
-    for each in tallies:
+    for each, counts in zip(tallies, groups[_COUNTS].itertuples(index=False), strict=True):
         d = each.distribution
         low = _lowest(d.options)
         if low is None or d.probabilities is None:
@@ -150,13 +132,12 @@ def _heuristics(tallies: list[Tally]) -> pd.DataFrame:
         if sum(simulated.values()) < _SIMULATED_OPTIONS:
             simulated[size] = max(len(d.options), 500)
         ranges = noise_ranges(*size) if size in simulated else {}
-        counts = _counts(each).values()
         for name, value in measure(d.probabilities, low).items():
             noise = ranges.get(name)
             ends = noise or (np.nan, np.nan)
             rows.append((each.label, name, value, *ends, against_noise(value, noise), *counts))
     columns = ["group", "measure", "value", "noise_low", "noise_high", "verdict"]
-    return pd.DataFrame(rows, columns=[*columns, *_counts(tallies[0])])
+    return pd.DataFrame(rows, columns=[*columns, *_COUNTS])
 
 
 def _heuristic_parts(heuristics: pd.DataFrame) -> list[Part]:

@@ -14,7 +14,7 @@ from lmchoice.answers.reader import check_extract
 from lmchoice.errors import InputError
 from lmchoice.store.folder import check_spares, open_folder
 from lmchoice.studies.logs.reading import Log, column_at, read_log
-from lmchoice.studies.logs.tallies import Tallies, Tally, read_tallies
+from lmchoice.studies.logs.tallies import Tallies, read_tallies
 from lmchoice.tables import Table
 from lmchoice.tables.table import as_text
 
@@ -90,7 +90,7 @@ def _check_arguments(log: object, column: object, options: object, range_columns
         )
 
 
-def _write_report(out: Path, contents: dict[str, Any], tallies: list[Tally]) -> None:
+def _write_report(out: Path, contents: dict[str, Any], tallies: Tallies) -> None:
     from lmchoice.report.publish import publish
     from lmchoice.studies.logs.report import report_of
 

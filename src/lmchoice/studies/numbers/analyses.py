@@ -125,7 +125,7 @@ class Analyses:
         priors = priors[priors.task == INTEGERS]
         found = []
         for place, cell, setting in zip(priors.index, priors.cell, priors.setting, strict=True):
-            d, p = self.results.found[cell][setting], self.results.probabilities[cell][setting]
+            d, p = self.results.found[cell][setting], self.results.probabilities(cell, setting)
             noise = (
                 heuristics.noise_ranges(1, len(p), int(d.sample.counts.sum())) if d.sample else {}
             )
@@ -219,7 +219,7 @@ class Analyses:
         for pair in self.pairs[self.pairs.task == INTEGERS].to_dict("records"):
             for integer in (each for each in self.results.study.named if each <= pair["n"]):
                 base, tuned = (
-                    p[pair[f"cell_{side}"]][pair[f"setting_{side}"], integer - 1]
+                    p(pair[f"cell_{side}"], pair[f"setting_{side}"])[integer - 1]
                     for side in ("base", "tuned")
                 )
                 found.append(

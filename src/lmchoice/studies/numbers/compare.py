@@ -28,11 +28,10 @@ def compare(a: RunFolder, b: RunFolder) -> dict[str, Any]:
     if both.empty:
         raise InputError("the runs share no cell: the same model, prompt, options and setting")
     usable = both[(both.excluded != "everywhere") & (both.excluded_b != "everywhere")]
-    others = second.vectors(pd.DataFrame({"cell": usable.cell_b, "setting": usable.setting_b}))
+    ours = map(first.probabilities, usable.cell, usable.setting)
+    others = map(second.probabilities, usable.cell_b, usable.setting_b)
     table = usable[[*_MATCHED, "temperature", "mode", "mode_b"]].assign(
-        tv=[
-            float(total_variation(a, b)) for a, b in zip(first.vectors(usable), others, strict=True)
-        ]
+        tv=[float(total_variation(a, b)) for a, b in zip(ours, others, strict=True)]
     )
     return {
         "rows": table.rename(columns={"mode": "mode_a"}).to_dict("list"),

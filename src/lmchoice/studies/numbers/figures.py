@@ -46,10 +46,8 @@ def paired_distributions(analyses: Analyses) -> list[Figure]:
     def draw(canvas: Canvas) -> None:
         panels, x = _grid(canvas, len(pairs), 2), np.arange(1, n + 1)
         for axes, (_, pair) in zip(panels, pairs.iterrows(), strict=True):
-            tuned, base = (
-                p[pair.cell_tuned][pair.setting_tuned],
-                p[pair.cell_base][pair.setting_base],
-            )
+            tuned = p(pair.cell_tuned, pair.setting_tuned)
+            base = p(pair.cell_base, pair.setting_base)
             edges = np.arange(n + 1) + 0.5
             if n <= 100:
                 axes.bar(x, tuned, color=_COLOUR["tuned"], label="tuned, prefill")

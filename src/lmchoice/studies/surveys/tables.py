@@ -11,6 +11,7 @@ import pandas as pd
 from lmchoice.answers.audit import Audit
 from lmchoice.answers.contract import Source
 from lmchoice.answers.distribution import Distribution, is_answered
+from lmchoice.results.by_option import OptionValues, by_option
 from lmchoice.results.metrics import RUN, weighted_means
 from lmchoice.results.reply_counts import REPLY_COUNTS
 from lmchoice.runner.models import changed_model
@@ -33,10 +34,10 @@ _AVERAGED = (
     *(f"{factor}_tv" for factor in FACTORS),
 )  # fmt: skip
 _OF_RIGHT_ANSWERS = ["accuracy", "error_rate", "shares_tv"]
+_BY_OPTION = (
+    *RUN, "row", "option", "joint", "probability", "lower", "upper", "count", "target", "kind"
+)  # fmt: skip
 _COLUMNS = {
-    "distributions": (
-        "row", "option", "joint", "probability", "lower", "upper", "count", "target", "kind"
-    ),
     "questions": (
         "question", "group", "rows", "excluded", "weight", *measures.NAMES, *measures.POOL_NAMES,
         "kind",
@@ -96,9 +97,13 @@ def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
     columns = (*about, *measures.NAMES, *audited, *drawn, "instead", "kind", "served_as", "source")
     builders = {name: _Builder(each) for name, each in ({"rows": columns} | _COLUMNS).items()}
     analysis, unread = Analysis(), UnreadReplies()
+    values: list[OptionValues] = []  # for each line of `rows`
     for model in results.models:
-        _add_model(analysis, _Lines(builders, results, model["name"]), unread, model, kept)
-    tables = {name: builder.frame() for name, builder in builders.items()}
+        _add_model(analysis, _Lines(builders, values, results, model["name"]), unread, model, kept)
+    tables = {"rows": builders.pop("rows").frame()}
+    tables["distributions"] = by_option(tables["rows"], values, _BY_OPTION)
+    values.clear()
+    tables |= {name: builder.frame() for name, builder in builders.items()}
     unwanted = [] if results.has_targets else ["uniform_tv"]
     if not any(row.has_right_answer for row in results.rows):
         unwanted += _OF_RIGHT_ANSWERS
@@ -110,7 +115,6 @@ def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
         tables["rows"].pop("served_as")
     for name in "rows", "questions", "groups":
         tables[name] = tables[name].astype(dict.fromkeys(REPLY_COUNTS, "Int64"))
-    tables["distributions"] = tables["distributions"].astype({"count": "Int64"})
     tables["unread"] = unread.frame()
     analysis.tables = {name: table for name, table in tables.items() if len(table)}
     analysis.notes = sorted(set(analysis.notes))
@@ -150,8 +154,14 @@ def _add_model(
 class _Lines:
     """Writes one model's lines of each table."""
 
-    def __init__(self, builders: dict[str, _Builder], results: SurveyResults, model: str) -> None:
-        self._builders, self.results, self._model = builders, results, model
+    def __init__(
+        self,
+        builders: dict[str, _Builder],
+        values: list[OptionValues],
+        results: SurveyResults,
+        model: str,
+    ) -> None:
+        self._builders, self._values, self.results, self._model = builders, values, results, model
         self._settings = [str(each) for each in results.settings]
 
     def row(
@@ -169,14 +179,8 @@ class _Lines:
         self._by_setting("rows", about | measures.measure(answer, self.results.from_uniform))
         for number, (setting, d) in enumerate(zip(self._settings, results, strict=True)):
             common = {"model": self._model, "decoding": setting, "row": row.name, "kind": d.kind}
-            lower, upper = d.interval or (None, None)
-            own = {"option": list(d.options), "joint": d.joint, "lower": lower, "upper": upper}
-            own |= {
-                "probability": answer.probabilities[number],
-                "count": d.sample and d.sample.counts,
-            }
-            target = {} if answer.target is None else {"target": answer.target[number]}
-            self._builders["distributions"].add(len(d.options), common | own | target)
+            target = None if answer.target is None else answer.target[number]
+            self._values.append(OptionValues.of(d, target))
             if d.audit:
                 self._orders(d.audit, common)
 
