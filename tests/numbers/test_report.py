@@ -146,6 +146,33 @@ def test_two_runs_are_compared_by_temperature(planted, tmp_path, cli):
     assert "share no cell" in cli("compare", planted.path, third).err
 
 
+def test_a_run_is_compared_as_it_was_when_its_folder_is_used_again(tmp_path):
+    first, _ = (
+        lmchoice.rebuild_report(
+            write_run(tmp_path / "run", heuristic_tuning, lines, ranges=[30], decodings=FEW[:1])
+        )
+        for lines in (2, 1)
+    )
+    assert lmchoice.compare(first, first)["by_temperature"][0]["rows"] == len(first.rows)
+
+
+def test_a_shared_base_is_compared_once_and_under_the_first_threshold_alone(tmp_path):
+    models = [{"base": "base", "tuned": tuned} for tuned in ("one", "other")]
+    a, b = (
+        write_run(
+            tmp_path / name,
+            lambda *asked, mass=mass: weighted(asked[3], float, mass),
+            models=models,
+            conditions=["base"],
+            ranges=[5],
+            decodings=FEW[:1],
+        )
+        for name, mass in (("a", 0.9), ("b", 0.05))
+    )
+    row = lmchoice.compare(a, b)["by_temperature"][0]
+    assert (row["rows"], row["median_tv"]) == (4, pytest.approx(0))  # one for each wording
+
+
 def test_the_selectors_change_the_chart(planted, open_report):
     page = open_report(planted.path)
     assert page.locator("h2").first.text_content() == "Findings"

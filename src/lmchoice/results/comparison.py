@@ -1,7 +1,7 @@
 """Two runs of the same rows: another model, prompt or setting."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
@@ -29,21 +29,19 @@ def compare(a: Results, b: Results) -> dict[str, Any]:
     models = _paired(names[0][0], names[0][1], "model")
     settings = _paired(names[1][0], names[1][1], "decoding setting")
     pairs = pd.DataFrame([(*m, *s) for m in models for s in settings], columns=_PAIR)
-    left, right = _rows(a), _rows(b)
     if any(side.found[0].source.backend == "log" for side in (a, b)):
         # A log holds no prompts, so its groups go by their names, or else stand alone.
-        alone = left.row.nunique() == right.row.nunique() == 1
-        left, right = (side.assign(key="" if alone else side.row) for side in (left, right))
-    both = pairs.merge(left.add_suffix("_a")).merge(
-        right.add_suffix("_b").rename(columns={"key_b": "key_a", "options_b": "options_a"})
-    )
+        alone = a.lines.row.nunique() == b.lines.row.nunique() == 1
+        a, b = (
+            replace(side, keys=[""] * len(side) if alone else side.lines.row.tolist())
+            for side in (a, b)
+        )
+    both = matched(a, b, pairs)
     if both.empty:
         raise InputError(
             "the runs share no row with the same options. Rows match by the column `id`, or "
             "without one by the cells that go into the prompt; a log's groups match by their names"
         )
-    moved = [float(total_variation(p, q)) for p, q in zip(both.p_a, both.p_b, strict=True)]
-    both = both.assign(tv=np.where(both.excluded_a | both.excluded_b, np.nan, moved))
     sides = [
         f"{name}_{run}" for name in ("mode", *_FIGURES, "unread_shift", "kind") for run in "ab"
     ]
@@ -51,7 +49,7 @@ def compare(a: Results, b: Results) -> dict[str, Any]:
     first, second = (side.found[0].question for side in (a, b))
     return {
         "rows": records(table.rename(columns={"row_a": "row", "weight_a": "weight"})),
-        "unmatched": [side.key.nunique() - both.key_a.nunique() for side in (left, right)],
+        "unmatched": [len(set(side.keys)) - both.key.nunique() for side in (a, b)],
         "left_out": [
             name
             for side in (0, 1)
@@ -68,6 +66,25 @@ def compare(a: Results, b: Results) -> dict[str, Any]:
             for source in dict.fromkeys(d.source for d in side)
         ],
     }
+
+
+def matched(a: Results, b: Results, pairs: pd.DataFrame | None = None) -> pd.DataFrame:
+    """A line for each two lines with the same `key` and options. Columns end in `_a` or `_b`.
+
+    `pairs` has the models and settings to set against each other; by default, those of one name.
+    `line` is a line's number in its results. `tv` is the total variation distance between the
+    two, and NaN if either is excluded.
+    """
+    if pairs is None:
+        runs = a.lines[RUN].drop_duplicates()
+        pairs = runs.add_suffix("_a").join(runs.add_suffix("_b"))
+    left, right = (
+        _rows(side).set_index(["key", "options"]).add_suffix(suffix).reset_index()
+        for side, suffix in ((a, "_a"), (b, "_b"))
+    )
+    both = pairs.merge(left).merge(right)
+    moved = [float(total_variation(p, q)) for p, q in zip(both.p_a, both.p_b, strict=True)]
+    return both.assign(tv=np.where(both.excluded_a | both.excluded_b, np.nan, moved))
 
 
 def _paired(first: Sequence[str], second: Sequence[str], what: str) -> list[tuple[str, str]]:
@@ -96,6 +113,7 @@ def _rows(results: Results) -> pd.DataFrame:
         whole = rows[RUN].merge(groups.drop_duplicates(RUN))  # each run's first group is everyone
         rows = rows.assign(row_tv=results.lines.tv, pooled_tv=whole.mean_tv)
     return rows.assign(
+        line=np.arange(len(results)),
         key=results.keys,
         options=[options for _, options, _ in forms],
         aliases=[aliases for _, _, aliases in forms],

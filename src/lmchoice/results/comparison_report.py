@@ -1,9 +1,12 @@
 """The report on two sets of results."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-from lmchoice.report.parts import Bullets, Caution, Figure, Report, Section, Table, tabled
+from lmchoice.report.parts import Bullets, Caution, Figure, Part, Report, Section, Table, tabled
 from lmchoice.results.comparison import summarise
 from lmchoice.store.folder import RunFolder
 
@@ -18,18 +21,22 @@ def build_report(folder: RunFolder) -> Report:
         axes.hist(rows.tv.dropna(), bins=40, range=(0, max(rows.tv.fillna(0).max(), 1e-3)))
         axes.set(xlabel="TV between the runs", ylabel="rows")
 
+    agreement = [
+        Figure("agreement", "How far each row's answer moves.", draw),
+        *tabled("Overall", tables["overall"].dropna(axis=1, how="all"), "overall"),
+        *tabled("Largest differences", rows.nlargest(20, "tv").dropna(axis=1, how="all"), "rows"),
+    ]
+    return comparison_report(summary, agreement, tables)
+
+
+def comparison_report(
+    summary: Mapping[str, Any], agreement: Sequence[Part], tables: Mapping[str, pd.DataFrame]
+) -> Report:
+    """The findings and sources of `summary`, around the parts that show the `agreement`."""
+    cautions = map(Caution, summary.get("cautions", ()))
     sections = [
-        Section("Findings", [*map(Caution, summary["cautions"]), Bullets(summary["findings"])]),
-        Section(
-            "Agreement",
-            [
-                Figure("agreement", "How far each row's answer moves.", draw),
-                *tabled("Overall", tables["overall"].dropna(axis=1, how="all"), "overall"),
-                *tabled(
-                    "Largest differences", rows.nlargest(20, "tv").dropna(axis=1, how="all"), "rows"
-                ),
-            ],
-        ),
-        Section("Provenance", [Table("Models", pd.DataFrame(contents["sources"]))]),
+        Section("Findings", [*cautions, Bullets(summary["findings"])]),
+        Section("Agreement", agreement),
+        Section("Provenance", [Table("Models", pd.DataFrame(summary["sources"]))]),
     ]
     return Report("Two runs compared", "The same rows in runs a and b", sections, summary, tables)

@@ -1,12 +1,11 @@
 """Running a study of any kind, and rebuilding or comparing what runs leave."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 from lmchoice.answers.contract import Backend
 from lmchoice.answers.replies import RequestBudget
@@ -20,12 +19,13 @@ from lmchoice.runner.models import ModelRef
 from lmchoice.runner.runner import Runner, RunOptions
 from lmchoice.runner.settings import Study
 from lmchoice.store.folder import Manifest, RunFolder, is_run_folder, memory_folder, open_folder
-from lmchoice.studies.kinds import KINDS, PathLike, read_study
+from lmchoice.studies.kinds import KINDS, STUDIES, PathLike, read_study
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Model = Backend | PathLike
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,7 @@ class Run(HasResults):
 
     @cached_property
     def results(self) -> Results:
-        if self._manifest is None:
-            raise InputError("a dry run has no results")
-        with open_folder(self.path) as folder:
-            results = _results(RunFolder(self.path, self._manifest, folder.records))
+        results = _read(self, _stored_results)
         if self._given is None:
             return results
         from lmchoice.studies.surveys.reading import with_columns
@@ -172,7 +169,7 @@ def _job(
     study: Study, folder: RunFolder, models: list[ModelRef], options: RunOptions
 ) -> tuple[Job, Runner]:
     runner = Runner(folder, study.precision, options)
-    return KINDS[study.kind].part("job")(study, runner, models), runner
+    return STUDIES[study.kind]().job(study, runner, models), runner
 
 
 def _run(study: Study, out: Path, models: list[ModelRef], options: RunOptions) -> Run:
@@ -221,46 +218,65 @@ def compare(
         second: The same, of any kind.
         out: A folder for a report.
     """
-    sides = [each.path if _is_number_run(each) else each for each in (first, second)]
-    with ExitStack() as stack:
-        opened: dict[Path, RunFolder] = {}
-        for path in {Path(s).resolve() for s in sides if isinstance(s, str | os.PathLike)}:
-            opened[path] = stack.enter_context(open_folder(path))
-        a, b = (opened[Path(s).resolve()] if isinstance(s, str | os.PathLike) else s for s in sides)
-        # The number study has an analysis of its own for two runs, by temperature.
-        if all(isinstance(side, RunFolder) and side.manifest.kind == "numbers" for side in (a, b)):
-            kind, contents = "comparison", KINDS["comparison"].part("compare")(a, b)
-        else:
-            kind = "survey comparison"
-            contents = KINDS[kind].part("compare")(_results(a), _results(b))
+    from lmchoice.results import comparison
+    from lmchoice.studies.numbers import by_temperature
+    from lmchoice.studies.numbers.results import NumberResults
+
+    if _is_number_run(first) and _is_number_run(second):
+        kind, summarise = by_temperature.KIND, by_temperature.summarise
+        contents = by_temperature.compare(
+            _read(first, NumberResults.read), _read(second, NumberResults.read)
+        )
+    else:
+        kind, summarise = comparison.KIND, comparison.summarise
+        contents = comparison.compare(_results(first), _results(second))
     if out is None:
-        return dict(KINDS[kind].part("summarise")(contents))
+        return summarise(contents)
     with open_folder(Path(out), create=kind) as folder:
         folder.manifest.contents = contents
         return write_report(folder)
 
 
-def _is_number_run(side: object) -> TypeGuard[Run]:
-    return isinstance(side, Run) and side.summary.get("kind") == "numbers"
+def _read(source: Run | PathLike, reader: Callable[[RunFolder], T]) -> T:
+    """What `reader` makes of a run folder as it is, or as a `Run` left it."""
+    if not isinstance(source, Run):
+        with open_folder(Path(source)) as folder:
+            return reader(folder)
+    if source._manifest is None:
+        raise InputError("a dry run has no results")
+    with open_folder(source.path) as folder:
+        return reader(RunFolder(source.path, source._manifest, folder.records))
+
+
+def _is_number_run(source: object) -> TypeGuard[Run | PathLike]:
+    if isinstance(source, Run):
+        return source.summary.get("kind") == "numbers"
+    return isinstance(source, str | os.PathLike) and _read(
+        source, lambda folder: folder.manifest.kind == "numbers"
+    )
 
 
 def _results(source: object) -> Results:
     if isinstance(source, Results | HasResults):
         return source if isinstance(source, Results) else source.results
-    if not isinstance(source, RunFolder):
+    if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected results, a run or a run folder; got {type(source).__name__}")
-    if (kind := KINDS.get(source.manifest.kind)) is None or kind.results is None:
-        raise InputError(f"{source.path} holds a {source.manifest.kind} run, which has no answers")
-    results: Results = kind.part("results")(source)
-    return results
+    return _read(source, _stored_results)
+
+
+def _stored_results(folder: RunFolder) -> Results:
+    name = folder.manifest.kind
+    if name not in KINDS or (read_results := KINDS[name]().results) is None:
+        raise InputError(f"{folder.path} holds a {name} run, which has no answers")
+    return read_results(folder)
 
 
 def write_report(folder: RunFolder) -> dict[str, Any]:
     """Gives its summary."""
     from lmchoice.report.publish import publish
 
-    if (kind := KINDS.get(folder.manifest.kind)) is None:
+    if folder.manifest.kind not in KINDS:
         raise StorageError(f"{folder.path} holds a {folder.manifest.kind} run: upgrade lmchoice")
-    report = kind.part("report")(folder)
+    report = KINDS[folder.manifest.kind]().report(folder)
     publish(report, folder)
     return dict(report.summary)

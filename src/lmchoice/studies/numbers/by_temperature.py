@@ -1,50 +1,51 @@
-"""Two runs of the same cells, such as float32 against bfloat16."""
+"""The comparison of two number studies, such as float32 against bfloat16, by temperature."""
 
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-from lmchoice.answers.metrics import total_variation
 from lmchoice.errors import InputError
-from lmchoice.report.parts import Bullets, Figure, Report, Section, Table, records
+from lmchoice.report.parts import Figure, Part, Report, Table, records
+from lmchoice.results.comparison import matched
+from lmchoice.results.comparison_report import comparison_report
+from lmchoice.results.results import Results
 from lmchoice.store.folder import RunFolder
 from lmchoice.studies.numbers.results import LABELS, NumberResults
+
+KIND = "comparison"
 
 _MATCHED = [*LABELS[1:], "decoding"]
 
 
-def compare(a: RunFolder, b: RunFolder) -> dict[str, Any]:
+def compare(a: NumberResults, b: NumberResults) -> dict[str, Any]:
     """Plain data: a line for each row that both runs have, and neither excludes everywhere."""
-    first, second = NumberResults.read(a), NumberResults.read(b)
-    if set(first.study.stop) != set(second.study.stop):
+    if set(a.study.stop) != set(b.study.stop):
         raise InputError("the runs have different stop rules, so they measure different events")
-    left, right = (each.rows.drop_duplicates(_MATCHED) for each in (first, second))
-    both = left.merge(right, on=_MATCHED, suffixes=("", "_b"))
-    asked = [[(d.prompt.text, d.options) for d, *_ in each.found] for each in (first, second)]
-    same = [asked[0][a] == asked[1][b] for a, b in zip(both.cell, both.cell_b, strict=True)]
-    both = both[np.array(same, dtype=bool)]
+    both = matched(_by_prompt(a), _by_prompt(b)).sort_values(["line_a", "line_b"])
     if both.empty:
         raise InputError("the runs share no cell: the same model, prompt, options and setting")
-    usable = both[(both.excluded != "everywhere") & (both.excluded_b != "everywhere")]
-    ours = map(first.probabilities, usable.cell, usable.setting)
-    others = map(second.probabilities, usable.cell_b, usable.setting_b)
-    table = usable[[*_MATCHED, "temperature", "mode", "mode_b"]].assign(
-        tv=[float(total_variation(a, b)) for a, b in zip(ours, others, strict=True)]
-    )
+    # A base that several lines share counts once.
+    both = both.join(a.rows[[*_MATCHED, "temperature"]], on="line_a").drop_duplicates(_MATCHED)
+    table = both.dropna(subset="tv")[[*_MATCHED, "temperature", "mode_a", "mode_b", "tv"]]
     return {
-        "rows": table.rename(columns={"mode": "mode_a"}).to_dict("list"),
+        "rows": table.to_dict("list"),
         "shared": len(both),
-        "valid_in_one": int(
-            ((both.excluded == "everywhere") != (both.excluded_b == "everywhere")).sum()
-        ),
+        "valid_in_one": int((both.excluded_a != both.excluded_b).sum()),
         "sources": [
-            {"run": run, **source, "stack": each.study.stack}
-            for run, each in (("a", first), ("b", second))
-            for source in each.sources
+            {"run": run, **source, "stack": side.study.stack}
+            for run, side in (("a", a), ("b", b))
+            for source in side.sources
         ],
     }
+
+
+def _by_prompt(run: NumberResults) -> Results:
+    """Its rows match only if their prompts do, and the prior's stricter threshold is lifted."""
+    lines = run.shared.lines.assign(excluded=run.rows.excluded == "everywhere")
+    keys = zip(lines.row, lines.task, (d.prompt.text for d in run.shared), strict=True)
+    return replace(run.shared, lines=lines, keys=list(map(repr, keys)))
 
 
 def by_temperature(rows: pd.DataFrame) -> pd.DataFrame:
@@ -79,7 +80,7 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
         f"little valid mass to compare, {contents['valid_in_one']:,} of them in one run only."
     )
     return {
-        "kind": "comparison",
+        "kind": KIND,
         "findings": sentences,
         "by_temperature": records(table),
         "sources": contents["sources"],
@@ -98,19 +99,9 @@ def build_report(folder: RunFolder) -> Report:
         axes.set(ylabel="TV between the runs", ylim=(0, None))
         axes.legend()
 
-    sections = [
-        Section("Findings", [Bullets(summary["findings"])]),
-        Section(
-            "Agreement",
-            [
-                Figure("agreement", "Distance between the runs, by temperature.", draw),
-                Table("By temperature", table, "by_temperature"),
-                Table(
-                    "Largest differences", rows.sort_values("tv", ascending=False).head(20), "rows"
-                ),
-            ],
-        ),
-        Section("Provenance", [Table("Checkpoints", pd.DataFrame(contents["sources"]))]),
+    agreement: list[Part] = [
+        Figure("agreement", "Distance between the runs, by temperature.", draw),
+        Table("By temperature", table, "by_temperature"),
+        Table("Largest differences", rows.sort_values("tv", ascending=False).head(20), "rows"),
     ]
-    tables = {"by_temperature": table, "rows": rows}
-    return Report("Two runs compared", "The same cells in runs a and b", sections, summary, tables)
+    return comparison_report(summary, agreement, {"by_temperature": table, "rows": rows})
