@@ -37,7 +37,7 @@ _POWER_SIZES = (50, 100, 200)
 _POWER_TEMPERATURES = (0.0, 0.3, 0.7, 1.0, 1.5)
 
 
-class Results(Mapping[str, Any]):
+class ChoiceResults(Mapping[str, Any]):
     """The document that `--json` prints, as a mapping. `tables` has it as DataFrames."""
 
     def __init__(
@@ -104,7 +104,7 @@ def fit(
     sampler: Sampler | None = None,
     out: str | Path | None = None,
     progress: Progress | None = None,
-) -> Results:
+) -> ChoiceResults:
     """Fit subjective expected utility models to choices among menus.
 
     Args:
@@ -165,9 +165,9 @@ def fit(
     results = _run("fit", out, compute, fit_report.build_report)
     summary, tables = fit_report.summary(results), fit_report.tables(results)
     if out is not None:
-        return Results(summary, tables, Path(out))
+        return ChoiceResults(summary, tables, Path(out))
     keys = (draws_keys(model, each, sampler) for each in conditions for model in plan.models)
-    return Results(summary, tables, None, [[trees[key] for key in forms] for forms in keys])
+    return ChoiceResults(summary, tables, None, [[trees[key] for key in forms] for forms in keys])
 
 
 def check(
@@ -196,7 +196,7 @@ def check(
     out: str | Path | None = None,
     progress: Progress | None = None,
     ray: str | None = None,
-) -> Results:
+) -> ChoiceResults:
     """Simulate choosers on a design, or on the first condition of some data, and fit them.
 
     With `slope` or `kappa`, the result is the power to detect it at each number of `menus`.
@@ -272,7 +272,7 @@ def check(
 
     with connect(ray) as cluster:
         results = _run("check", out, compute, check_report.build_report)
-    return Results(results, check_report.tables(results), None if out is None else Path(out))
+    return ChoiceResults(results, check_report.tables(results), None if out is None else Path(out))
 
 
 def _given(**settings: Any) -> dict[str, Any]:

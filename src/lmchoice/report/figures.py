@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterable
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -25,6 +27,11 @@ _STYLE: Any = {
     "svg.hashsalt": "lmchoice",
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
 }
+
+
+def palette(names: Iterable[str]) -> dict[str, str]:
+    """A colour for each distinct name, in order of first appearance."""
+    return dict(zip(dict.fromkeys(names), cycle(COLOURS)))
 
 
 def render(figure: Figure) -> dict[str, bytes]:

@@ -12,7 +12,7 @@ from scipy import stats
 from lmchoice.decisions.reports.fit import stored
 from lmchoice.decisions.reports.plots import legend, log_axis
 from lmchoice.decisions.seu.wording import SYMBOLS, Entry, flagged, forms, share
-from lmchoice.report.figures import COLOURS, GREY
+from lmchoice.report.figures import GREY, palette
 from lmchoice.report.parts import Bullets, Figure, Part, Report, Section, Table, Text
 from lmchoice.store.folder import RunFolder
 
@@ -33,7 +33,7 @@ def findings(results: Entry) -> list[str]:
     found = []
     for each in results["recovery"]:
         name, parameters = each["choice_model"], each["parameters"]
-        if each["calibration_applies"] and each["simulations"] >= _FEWEST_FOR_RANKS:
+        if _is_tested(each, "published"):
             limit = 0.01 / len(parameters)
             bad = [_symbol(p) for p, v in parameters.items() if v["p_uniform"] < limit]
             verdict = (
@@ -149,7 +149,7 @@ def _recovery(entry: Entry) -> Section:
 
 def _scatter(entry: Entry, canvas: Canvas) -> None:
     names = list(entry["parameters"])[:4]
-    colours = {"robust": COLOURS[0], "published": COLOURS[1]}
+    colours = palette(["robust", "published"])
     for axes, name in zip(canvas.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for label, form in forms(entry)[::-1]:
             runs = pd.DataFrame(form["parameters"][name]["runs"])
@@ -176,19 +176,16 @@ def _ranks(entry: Entry, canvas: Canvas) -> None:
 
 def _power(results: Entry, canvas: Canvas) -> None:
     axes = canvas.subplots()
-    colours: dict[str, str] = {}
-    for each in results["power"]:
-        for effect in each["menus_needed"]:
-            colour = colours[f"{each['choice_model']}, {effect}"] = COLOURS[
-                len(colours) % len(COLOURS)
-            ]
-            rows = [row for row in each["by_size"] if row["effect"] == effect]
-            menus, found = (
-                [row["menus"] for row in rows],
-                pd.DataFrame(row["power"] for row in rows),
-            )
-            axes.plot(menus, found["share"], "o-", color=colour, ms=4)
-            axes.vlines(menus, found["q05"], found["q95"], colour, lw=1)
+    lines = {
+        f"{each['choice_model']}, {effect}": [r for r in each["by_size"] if r["effect"] == effect]
+        for each in results["power"]
+        for effect in each["menus_needed"]
+    }
+    colours = palette(lines)
+    for name, rows in lines.items():
+        menus, found = [row["menus"] for row in rows], pd.DataFrame(row["power"] for row in rows)
+        axes.plot(menus, found["share"], "o-", color=colours[name], ms=4)
+        axes.vlines(menus, found["q05"], found["q95"], colours[name], lw=1)
     axes.axhline(0.8, color=GREY, lw=0.8, ls="--")
     axes.set(xlabel="menus in each context and condition", ylabel="power", ylim=(0, 1.02))
     legend(canvas, colours)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from lmchoice.decisions.reports import plots
 from lmchoice.decisions.reports.findings import cautions, findings
-from lmchoice.decisions.reports.tidy import tables
+from lmchoice.decisions.reports.tidy import context_contrasts, tables
 from lmchoice.decisions.seu.wording import SYMBOLS, Entry, forms, measured, series_name, spanned
 from lmchoice.report.parts import Bullets, Caution, Part, Report, Section, Table, Text, tabled
 from lmchoice.store.folder import RunFolder
@@ -229,13 +229,7 @@ def _contexts(results: Entry) -> list[Part]:
             "κ = ω / α": spanned(found["kappa"]) if "kappa" in found else None,
             "P(α > ω) = P(κ < 1)": found["p_higher"],
         }
-        for each in results["contexts"]
-        for label, form in forms(each)
-        for name, found in zip(
-            [*each["conditions"], "mean over conditions"],
-            [*form["by_condition"], form["aggregate"]],
-            strict=True,
-        )
+        for each, label, name, found in context_contrasts(results)
         if "kappa" in found or len(each["conditions"]) > 1
     ]
     return [Table("α against ω", pd.DataFrame(rows), "contexts")] if rows else []

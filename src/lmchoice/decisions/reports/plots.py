@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from lmchoice.decisions.seu.wording import NOT_MEASURED, SYMBOLS, Entry, flagged, forms, series_name
-from lmchoice.report.figures import COLOURS, GREY
+from lmchoice.report.figures import GREY, palette
 from lmchoice.report.parts import Figure
 from lmchoice.text import harmless
 
@@ -95,8 +95,9 @@ def _distinct(entries: Sequence[Entry], key: str) -> list[str]:
     return list(dict.fromkeys(entry[key] for entry in entries))
 
 
-def _palette(names: Sequence[str]) -> dict[str, str]:
-    return {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(names)}
+def _flags(fit: Entry, parameter: str) -> list[str]:
+    """Those of either form."""
+    return sorted({f for _, form in forms(fit) for f in form["parameters"][parameter]["flags"]})
 
 
 def _short(name: str) -> str:
@@ -107,18 +108,18 @@ def _short(name: str) -> str:
 
 def _forest(fits: Sequence[Entry], parameter: str, canvas: Canvas) -> None:
     axes = canvas.subplots()
-    colours = _palette(_distinct(fits, "choice_model"))
+    colours = palette(_distinct(fits, "choice_model"))
     labels = []
     for row, fit in enumerate(fits):
-        colour, flags = colours[fit["choice_model"]], set()
+        colour = colours[fit["choice_model"]]
         for (label, form), shift in zip(forms(fit), (-0.17, 0.17), strict=True):
             found = form["parameters"][parameter]
-            flags |= set(found["flags"])
             ink = GREY if found["flags"] else colour
             axes.plot([found["q05"], found["q95"]], [row + shift] * 2, color=ink, lw=1.1)
             face = ink if label == "robust" else "white"
             axes.plot(found["median"], row + shift, "o", color=ink, mfc=face, ms=4)
-        labels.append(flagged(f"{_short(fit['condition'])}, {fit['choice_model']}", sorted(flags)))
+        name = f"{_short(fit['condition'])}, {fit['choice_model']}"
+        labels.append(flagged(name, _flags(fit, parameter)))
     if parameter == "kappa":
         axes.axvline(1, color=GREY, lw=0.8, ls=":")
     axes.set_yticks(range(len(fits)), labels)
@@ -141,10 +142,8 @@ def _densities(fits: Sequence[Entry], parameter: str, canvas: Canvas) -> None:
         colours = {}
         for fit in fits:
             if fit["choice_model"] == model and (name := fit["condition"]) in shades:
-                flags = {
-                    f for _, form in forms(fit) for f in form["parameters"][parameter]["flags"]
-                }
-                colours[flagged(_short(name), sorted(flags))] = shades[name]
+                flags = _flags(fit, parameter)
+                colours[flagged(_short(name), flags)] = shades[name]
                 if NOT_MEASURED not in flags:
                     _curves(axes, [f["densities"][parameter] for _, f in forms(fit)], shades[name])
         axes.set_title(model, loc="left")
@@ -155,7 +154,7 @@ def _densities(fits: Sequence[Entry], parameter: str, canvas: Canvas) -> None:
 def _across(results: Entry, parameter: str, canvas: Canvas) -> None:
     fits = {(fit["choice_model"], fit["condition"]): fit for fit in results["fits"]}
     lines = [each for each in results["trends"] if each["parameter"] == parameter]
-    colours = _palette([_short(series_name(each)) for each in lines])
+    colours = palette(_short(series_name(each)) for each in lines)
     for column, axes in enumerate(panels := canvas.subplots(1, 2, sharey=True)):
         for index, each in enumerate(lines):
             chosen = [
@@ -180,14 +179,14 @@ def _across(results: Entry, parameter: str, canvas: Canvas) -> None:
 
 def _slopes(trends: Sequence[Entry], canvas: Canvas) -> None:
     parameters = _distinct(trends, "parameter")
-    palette = _palette(list(dict.fromkeys(map(series_name, trends))))
+    inks = palette(map(series_name, trends))
     panels = canvas.subplots(len(parameters), squeeze=False)[:, 0]
     for axes, parameter in zip(panels, parameters, strict=True):
         colours = {}
         for each in [each for each in trends if each["parameter"] == parameter][:_MOST_CURVES]:
             flags = sorted({flag for _, form in forms(each) for flag in form["flags"]})
-            colours[flagged(_short(series_name(each)), flags)] = palette[series_name(each)]
-            _curves(axes, [form["density"] for _, form in forms(each)], palette[series_name(each)])
+            colours[flagged(_short(series_name(each)), flags)] = inks[series_name(each)]
+            _curves(axes, [form["density"] for _, form in forms(each)], inks[series_name(each)])
         axes.axvline(0, color=GREY, lw=0.8, ls=":")
         axes.set_xlabel(f"change in {SYMBOLS[parameter]} per unit of temperature")
         legend(axes, colours)
@@ -196,7 +195,7 @@ def _slopes(trends: Sequence[Entry], canvas: Canvas) -> None:
 def _predictive(fits: Sequence[Entry], canvas: Canvas) -> None:
     axes = canvas.subplots()
     names = list(dict.fromkeys(name for fit in fits for name in fit["ppc"]))
-    colours = _palette(models := _distinct(fits, "choice_model"))
+    colours = palette(models := _distinct(fits, "choice_model"))
     for fit in fits:
         shift = (models.index(fit["choice_model"]) - (len(models) - 1) / 2) * 0.5 / len(models)
         places = [names.index(name) + shift for name in fit["ppc"]]
@@ -214,7 +213,7 @@ def _prior(prior: Entry) -> str:
 
 def _rate_lines(grid: Sequence[Entry], names: Sequence[str], canvas: Canvas) -> None:
     axes = canvas.subplots()
-    colours = _palette(list(grid[0]["rates"]))
+    colours = palette(grid[0]["rates"])
     for index, (context, colour) in enumerate(colours.items()):
         rates = [row["rates"][context] for row in grid]
         places = np.arange(len(grid)) + 0.15 * (index - (len(colours) - 1) / 2)

@@ -63,10 +63,8 @@ def _posteriors(results: Entry) -> Rows:
 def _diagnostics(results: Entry) -> Rows:
     for head, form in _forms(results):
         yield head | form["diagnostics"] | _some(form, "draws_file")
-    for each in results["hierarchical"]:
-        for label, form in each["forms"].items():
-            head = {"condition": "all", "choice_model": each["choice_model"], "form": label}
-            yield head | form["diagnostics"] | _some(form, "draws_file")
+    for head, form in _hierarchical(results):
+        yield {"condition": "all"} | head | form["diagnostics"] | _some(form, "draws_file")
 
 
 def _checks(results: Entry) -> Rows:
@@ -100,13 +98,19 @@ def _pairs(results: Entry) -> Rows:
             yield head | _some(form, "p_higher", "strength", "difference", "ratio", "flags")
 
 
-def _contexts(results: Entry) -> Rows:
-    for each in results["contexts"]:
-        for label, form in forms(each):
-            names = [*each["conditions"], "mean over conditions"]
+def context_contrasts(results: Entry) -> Iterator[tuple[Entry, str, str, Entry]]:
+    """α against ω: the series, the form, the condition (or their mean), and the figures."""
+    for series in results["contexts"]:
+        for label, form in forms(series):
+            names = [*series["conditions"], "mean over conditions"]
             for name, found in zip(names, [*form["by_condition"], form["aggregate"]], strict=True):
-                head = _some(each, "choice_model", "factors") | {"form": label, "condition": name}
-                yield head | {key: value for key, value in found.items() if key != "can_show"}
+                yield series, label, name, found
+
+
+def _contexts(results: Entry) -> Rows:
+    for series, label, name, found in context_contrasts(results):
+        head = _some(series, "choice_model", "factors") | {"form": label, "condition": name}
+        yield head | {key: value for key, value in found.items() if key != "can_show"}
 
 
 def _calibration(results: Entry) -> Rows:

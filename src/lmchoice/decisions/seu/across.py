@@ -8,7 +8,7 @@ import numpy as np
 
 from lmchoice.decisions.data import Floats
 from lmchoice.decisions.seu import trends
-from lmchoice.decisions.seu.fits import Fit, Form
+from lmchoice.decisions.seu.fits import Fit, FittedForm
 from lmchoice.decisions.seu.wording import LOWER_BOUND
 
 
@@ -51,17 +51,17 @@ def contexts(fits: Sequence[Fit]) -> list[dict[str, Any]]:
     ]
 
 
-def _slope(name: str, temperatures: list[float], forms: Sequence[Form]) -> dict[str, Any]:
+def _slope(name: str, temperatures: list[float], forms: Sequence[FittedForm]) -> dict[str, Any]:
     signs = np.sign(np.array(temperatures) - np.mean(temperatures)).tolist()
     return trends.trend(temperatures, _draws(forms, name)) | _standing(forms, {name: signs})
 
 
-def _pair(name: str, forms: Sequence[Form]) -> dict[str, Any]:
+def _pair(name: str, forms: Sequence[FittedForm]) -> dict[str, Any]:
     return trends.contrast(*_draws(forms, name)) | _standing(forms, {name: [1, -1]})
 
 
-def _contexts(forms: Sequence[Form]) -> dict[str, Any]:
-    def standing(some: Sequence[Form]) -> dict[str, Any]:
+def _contexts(forms: Sequence[FittedForm]) -> dict[str, Any]:
+    def standing(some: Sequence[FittedForm]) -> dict[str, Any]:
         return _standing(some, {"alpha": [1] * len(some), "omega": [-1] * len(some)})
 
     found = trends.between_contexts(_draws(forms, "alpha"), _draws(forms, "omega"))
@@ -71,14 +71,14 @@ def _contexts(forms: Sequence[Form]) -> dict[str, Any]:
     return found
 
 
-def _draws(forms: Sequence[Form], name: str) -> Floats:
+def _draws(forms: Sequence[FittedForm], name: str) -> Floats:
     """(conditions, draws). Each row is turned by its own amount: conditions with identical
     choices share one fit, and their difference must not come out as exactly zero."""
     rows = [form.draws[name] for form in forms]
     return np.array([np.roll(row, i * len(row) // len(rows)) for i, row in enumerate(rows)])
 
 
-def _standing(forms: Sequence[Form], signs: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+def _standing(forms: Sequence[FittedForm], signs: Mapping[str, Sequence[float]]) -> dict[str, Any]:
     """The flags of all that a statistic uses, and the signs that it can still establish.
 
     `signs` says which way each sensitivity moves the statistic. If a lower bound already makes it

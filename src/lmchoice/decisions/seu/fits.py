@@ -18,7 +18,7 @@ _STRONG_PULL = 0.25  # of the prior on a log-sensitivity
 
 
 @dataclass(frozen=True)
-class Form:
+class FittedForm:
     """The sensitivities' draws under one form of a model, and its entry in the results."""
 
     draws: dict[str, Floats]
@@ -32,8 +32,8 @@ class Form:
 class Fit:
     condition: Condition
     model: ChoiceModel
-    published: Form
-    robust: Form
+    published: FittedForm
+    robust: FittedForm
     kinds: dict[str, str]  # of each context's reading
     notes: list[str]
 
@@ -110,7 +110,7 @@ def described(
     return record | {"draws_file": draws_file(problem, sampler) if cache.keeps else None}
 
 
-def as_form(record: dict[str, Any], by_parameter: dict[str, str]) -> Form:
+def as_form(record: dict[str, Any], by_parameter: dict[str, str]) -> FittedForm:
     diagnostics = record["diagnostics"]
     parameters = {
         name: {
@@ -127,7 +127,7 @@ def as_form(record: dict[str, Any], by_parameter: dict[str, str]) -> Form:
         "parameters": parameters,
         **{key: record[key] for key in kept},
     }
-    return Form({name: np.array(draws) for name, draws in record["draws"].items()}, entry)
+    return FittedForm({name: np.array(draws) for name, draws in record["draws"].items()}, entry)
 
 
 def flags(reading: str, diagnostics: dict[str, Any]) -> list[str]:

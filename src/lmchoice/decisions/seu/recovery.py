@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from lmchoice.decisions.data import Condition, Floats
-from lmchoice.decisions.seu import forward, keys
+from lmchoice.decisions.seu import forward, keys, trends
 from lmchoice.decisions.seu.cache import Cache
 from lmchoice.decisions.seu.encoding import Problem
 from lmchoice.decisions.seu.posterior import sample
@@ -76,9 +76,7 @@ def _simulate(
 
 def _against(truth: float, draws: Floats) -> dict[str, float]:
     thinned = draws[np.linspace(0, len(draws) - 1, RANKS - 1).astype(np.int64)]
-    q05, median, q95 = np.quantile(draws, [0.05, 0.5, 0.95]).tolist()
-    rank = int((thinned < truth).sum())
-    return {"truth": float(truth), "median": median, "q05": q05, "q95": q95, "rank": rank}
+    return {"truth": float(truth), **trends.interval(draws), "rank": int((thinned < truth).sum())}
 
 
 def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:

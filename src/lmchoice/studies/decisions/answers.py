@@ -98,7 +98,7 @@ class Answers:
             / np.where(self.kept, self.joint.sum(axis=1), 1)[:, None]
         )
 
-    @property
+    @cached_property
     def counts(self) -> Floats | None:
         """Valid replies by position, if choices were sampled."""
         return (

@@ -33,12 +33,12 @@ def read_results(folder: RunFolder) -> Results:
 
 
 def _distribution(answers: Answers, place: int, missed: list[list[Any]]) -> Distribution:
-    entry, study = answers.entry, answers.data["study"]
+    entry = answers.entry
     question = Question(Prompt("a menu"), answers.options[place], ("end",))
     joint, sample = np.array(entry["joint"][place]), None
-    if entry["kind"] == "sampled":
+    if answers.counts is not None:
         misses = {miss: sum(times for _, times, why in missed if why == miss) for miss in MISSES}
-        counts = np.rint(joint * study["samples"]).astype(np.int64)
+        counts = answers.counts[place, : len(joint)].astype(np.int64)
         sample = Sample(counts, misses, [(text, times, why) for text, times, why in missed])
     decoding, source = Decoding(entry["temperature"]), Source(**entry["source"])
     prompt = Rendered("", (), raw=False)
