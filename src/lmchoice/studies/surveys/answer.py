@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats, normalised, total_variation
+from lmchoice.results.exclusion import is_excluded
 from lmchoice.results.reply_counts import reply_counts
 from lmchoice.studies.surveys.forms import Form
 from lmchoice.studies.surveys.rows import Row
@@ -49,5 +50,5 @@ def row_answer(row: Row, form: Form, results: Sequence[Distribution], exclude: f
             [d.sample.unread_shift if d.sample else np.nan for d in results]
         )
     replies = np.array([d.effective_replies for d in results])
-    usable = verdict & (valid_mass >= exclude)
+    usable = ~is_excluded(valid_mass, exclude, verdict)
     return Answer(form, p, valid_mass, target, replies, joint, usable, counts, figures)

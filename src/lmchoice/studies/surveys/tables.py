@@ -11,6 +11,7 @@ import pandas as pd
 from lmchoice.answers.audit import Audit
 from lmchoice.answers.contract import Source
 from lmchoice.answers.distribution import Distribution, Kind, is_answered
+from lmchoice.results.by_option import OptionValues, by_option
 from lmchoice.results.metrics import RUN, weighted_means
 from lmchoice.results.reply_counts import REPLY_COUNTS
 from lmchoice.runner.models import changed_model
@@ -33,12 +34,12 @@ _AVERAGED = (
     "accuracy", "error_rate", "score", "flip_rate", "noise_flip_rate", "worst_tv",
     *(f"{factor}_tv" for factor in FACTORS),
 )  # fmt: skip
-_OF_REPLIES = "reply", "margin", "thoughts_cut"
+_OF_REPLIES = "instead", "kind", "reply", "margin", "thoughts_cut", "served_as", "source"
 _OF_RIGHT_ANSWERS = ["accuracy", "error_rate", "shares_tv"]
+_BY_OPTION = (
+    *RUN, "row", "option", "joint", "probability", "lower", "upper", "count", "target", "kind"
+)  # fmt: skip
 _COLUMNS = {
-    "distributions": (
-        "row", "option", "joint", "probability", "lower", "upper", "count", "target", "kind"
-    ),
     "questions": (
         "question", "group", "rows", "excluded", "weight", *measures.NAMES, *measures.POOL_NAMES,
         "kind",
@@ -96,24 +97,17 @@ def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
     audited = _AUDITED if results.survey.orders not in (None, 1) else ()
     drawn = ("drawn",) if results.survey.respondent else ()
     about = "row", "question", *by_group, "weight", "excluded"
-    columns = (
-        *about,
-        *measures.NAMES,
-        *audited,
-        *drawn,
-        "instead",
-        "kind",
-        *_OF_REPLIES,
-        "served_as",
-        "source",
-    )
+    columns = (*about, *measures.NAMES, *audited, *drawn, *_OF_REPLIES)
     builders = {name: _Builder(each) for name, each in ({"rows": columns} | _COLUMNS).items()}
     analysis, unread, thinking = Analysis(), UnreadReplies(), Thinking()
+    values: list[OptionValues] = []  # for each line of `rows`
     for model in results.models:
-        _add_model(
-            analysis, _Lines(builders, results, model["name"], thinking), unread, model, kept
-        )
-    tables = {name: builder.frame() for name, builder in builders.items()}
+        lines = _Lines(builders, values, results, model["name"])
+        _add_model(analysis, lines, unread, thinking, model, kept)
+    tables = {"rows": builders.pop("rows").frame()}
+    tables["distributions"] = by_option(tables["rows"], values, _BY_OPTION)
+    values.clear()
+    tables |= {name: builder.frame() for name, builder in builders.items()}
     unwanted = [] if results.has_targets else ["uniform_tv"]
     if not any(row.has_right_answer for row in results.rows):
         unwanted += _OF_RIGHT_ANSWERS
@@ -127,7 +121,6 @@ def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
         tables["rows"].pop("served_as")
     for name in "rows", "questions", "groups":
         tables[name] = tables[name].astype(dict.fromkeys(REPLY_COUNTS, "Int64"))
-    tables["distributions"] = tables["distributions"].astype({"count": "Int64"})
     tables |= {"unread": unread.frame(), **thinking.frames()}
     analysis.tables = {name: table for name, table in tables.items() if len(table)}
     analysis.notes = sorted(set(analysis.notes))
@@ -135,7 +128,12 @@ def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
 
 
 def _add_model(
-    analysis: Analysis, lines: "_Lines", unread: UnreadReplies, model: dict[str, Any], kept: int
+    analysis: Analysis,
+    lines: "_Lines",
+    unread: UnreadReplies,
+    thinking: Thinking,
+    model: dict[str, Any],
+    kept: int,
 ) -> None:
     results, name, answers, sources, notes = lines.results, model["name"], [], [], set()
     first_rows = analysis.first_rows[name] = []
@@ -149,7 +147,7 @@ def _add_model(
         answers.append(answer := results.answer(row, own))
         sources.append(source)
         row_kinds.append([d.kind for d in own])
-        lines.thinking.add(name, row, answer.form, own)
+        thinking.add(name, row, answer.form, own)
         lines.row(row, answer, own, {"source": source, "drawn": said})
         unread.add(name, row.name, own, source)
         if len(first_rows) < kept:
@@ -178,10 +176,13 @@ class _Lines:
     """Writes one model's lines of each table."""
 
     def __init__(
-        self, builders: dict[str, _Builder], results: SurveyResults, model: str, thinking: Thinking
+        self,
+        builders: dict[str, _Builder],
+        values: list[OptionValues],
+        results: SurveyResults,
+        model: str,
     ) -> None:
-        self.thinking = thinking
-        self._builders, self.results, self._model = builders, results, model
+        self._builders, self._values, self.results, self._model = builders, values, results, model
         self._settings = [str(each) for each in results.settings]
 
     def row(
@@ -201,14 +202,8 @@ class _Lines:
         self._by_setting("rows", about | measures.measure(answer, self.results.from_uniform))
         for number, (setting, d) in enumerate(zip(self._settings, results, strict=True)):
             common = {"model": self._model, "decoding": setting, "row": row.name, "kind": d.kind}
-            lower, upper = d.interval or (None, None)
-            own = {"option": list(d.options), "joint": d.joint, "lower": lower, "upper": upper}
-            own |= {
-                "probability": answer.probabilities[number],
-                "count": d.sample and d.sample.counts,
-            }
-            target = {} if answer.target is None else {"target": answer.target[number]}
-            self._builders["distributions"].add(len(d.options), common | own | target)
+            target = None if answer.target is None else answer.target[number]
+            self._values.append(OptionValues.of(d, target))
             if d.audit:
                 self._orders(d.audit, common)
 
