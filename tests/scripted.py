@@ -33,11 +33,14 @@ class Scripted:
 
         return cls(vocabulary, weights)
 
+    def load(self, download_to=None):
+        pass
+
     def exact_for(self, decoding):
         return True
 
     def render(self, prompt):
-        return Rendered(prompt.text + prompt.prefill, (0,), prompt.raw)
+        return Rendered(prompt.text + prompt.prefill * (not prompt.think), (0,), prompt.raw)
 
     def logits(self, tree, needed):
         for node in filter(tree.wanted.__getitem__, range(len(tree))):
@@ -46,3 +49,23 @@ class Scripted:
 
     def remembering(self):
         return Session(self.logits)
+
+    def preview(self, request):
+        return self.render(request.prompt)
+
+    def markup(self, text):
+        return self.vocabulary.spell([text])[0]
+
+    def sampling(self):
+        return self.sample, self.remembering()
+
+    def sample(self, jobs):
+        """At temperature 1, or greedily."""
+        for place, job in enumerate(jobs):
+            tokens, random = job.prompt[1:], job.random()
+            while len(tokens) < job.length and self.vocabulary.end_tokens.isdisjoint(tokens):
+                weights = self.weights(tokens)
+                running = np.cumsum(weights)
+                drawn = running.searchsorted(random.random() * running[-1], side="right")
+                tokens += (int(np.argmax(weights) if job.decoding.greedy else drawn),)
+            yield [(place, tokens)]

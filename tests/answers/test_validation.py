@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from asked import ask
 from oracle import LINE
 from transformers import AutoModelForCausalLM
 
 import lmchoice
 from lmchoice import Decoding
-from lmchoice.answers.asking import ask
 from lmchoice.answers.plan import plan
 from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.validation import agreement, count_answers

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from asked import ask
 from fake_server import SERVED, Fake
 from oracle import LINE
 
 import lmchoice
 from lmchoice import Decoding, InputError
-from lmchoice.answers.asking import ask
 from lmchoice.answers.plan import plan
 from lmchoice.answers.question import Prompt, Question
 from lmchoice.answers.replies import Sampling
