@@ -1,6 +1,6 @@
 """Keys and seeds as format 1 released them. If one changes, paid replies are bought again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import pytest
@@ -75,3 +75,16 @@ RELEASED = [
 )
 def test_they_are_as_released_whatever_fields_are_added(classes):
     assert keys(*classes) == RELEASED
+
+
+@pytest.mark.parametrize(("endpoint", "tokens"), [(None, (1, 2)), ("http://127.0.0.1:9", ())])
+def test_thinking_and_its_budget_join_them_only_if_asked_for(endpoint, tokens):
+    def identity(request):
+        source = Source("m", "any", "", "unknown", "cpu", endpoint)
+        return reply_key(source, Rendered("x", tokens, False), request), request.own_seed
+
+    plain = Request(Prompt("Pick"), Decoding(), 20)
+    thinking = replace(plain, prompt=Prompt("Pick", think=True), think_budget=100)
+    found = map(identity, (plain, thinking, replace(thinking, think_budget=200)))
+    assert [len(set(each)) for each in zip(*found, strict=True)] == [3, 3]
+    assert identity(replace(plain, think_budget=100)) == identity(plain)

@@ -16,6 +16,10 @@ MAX_SAMPLES = 1_000_000
 CAPS: dict["DefaultCap", int] = {"short": 32, "long": 1024}
 DEFAULT_THINK_BUDGET = 2048
 UNASKED_REQUESTS = 10_000  # the most that one job may plan unless its user names a cap
+_UNSWITCHED = (  # the note of a served reply that was stored without one
+    "Some replies were bought by a version that did not turn off a hosted model's thinking. "
+    "If this model thinks by default, use a new run folder."
+)
 
 DefaultCap = Literal["short", "long"]
 Finish = Literal["stop", "length", "refusal"]
@@ -34,7 +38,7 @@ class Request:
     replicate: int = 0
     top_logprobs: bool = False  # ask for the most probable tokens at each step, if they can be had
     default_cap: DefaultCap | None = None  # if `max_tokens` is no choice of the user's
-    think_budget: int | None = None  # if the prompt thinks: tokens for that, beyond `max_tokens`
+    think_budget: int | None = None  # if the model may think: tokens for that, beyond `max_tokens`
 
     @property
     def own_seed(self) -> int:
@@ -42,10 +46,11 @@ class Request:
         p, d = self.prompt, self.decoding
         # This text is part of the stored format. A new field may join it only where it is set.
         history = f", history={[tuple(turn) for turn in p.history]!r}" if p.history else ""
+        think = f", think=True, think_budget={self.think_budget!r}" if p.think else ""
         setting = ", ".join(f"{name}={value!r}" for name, value in d.to_dict().items())
         named = (
             f"(Prompt(text={p.text!r}, raw={p.raw!r}, system={p.system!r}, "
-            f"prefill={p.prefill!r}, template_args={p.template_args!r}{history}), "
+            f"prefill={p.prefill!r}, template_args={p.template_args!r}{history}{think}), "
             f"Decoding({setting}, stack={d.stack!r}), {self.seed!r}, {self.replicate!r})"
         )
         return int.from_bytes(hashlib.sha256(named.encode()).digest()[:4]) >> 1
@@ -67,11 +72,13 @@ class Reply:
     steps: tuple[Step, ...] = ()
     thought: str = ""  # the trace of its thinking, if that came apart from `text`
     thought_cut: bool = False  # the thinking met its budget
+    note: str = ""  # for any result that it is part of
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Reply":
         steps = (Step(tuple(s["taken"]), tuple(map(tuple, s["listed"]))) for s in data["steps"])
-        return cls(**data | {"steps": tuple(steps)})
+        note = data.get("note", _UNSWITCHED if data.get("served") else "")
+        return cls(**data | {"steps": tuple(steps), "note": note})
 
 
 @dataclass(frozen=True)
@@ -129,7 +136,8 @@ class Cost:
             return prompt.size_in_bytes // 4 + 12 + 5 * len(prompt.history)
 
         inputs = sum(size(request.prompt) for request in requests)
-        return cls(len(requests), inputs, sum(request.max_tokens for request in requests))
+        outputs = sum(request.max_tokens + (request.think_budget or 0) for request in requests)
+        return cls(len(requests), inputs, outputs)
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(

@@ -54,9 +54,9 @@ def reply_key(source: Source, rendered: Rendered, request: Request) -> str:
     local = None if source.endpoint else _SAMPLING_METHOD
     # A default cap goes by its name: it grows with the options, which do not change a reply.
     cap = request.default_cap or request.max_tokens
-    return key_of(
-        "reply", [local, _weights(source), asked, _setting(request.decoding), cap, request.seed]
-    )
+    think = [{"think_budget": request.think_budget}] if request.prompt.think else []
+    setting = _setting(request.decoding)
+    return key_of("reply", [local, _weights(source), asked, setting, cap, request.seed, *think])
 
 
 def format_1_caps(question: Question) -> list[int]:
