@@ -7,12 +7,18 @@ from difflib import get_close_matches
 
 from lmchoice.answers.messages import Message
 from lmchoice.answers.question import Prompt
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 
 TEMPLATE_DATE = datetime(2025, 1, 1)
 
 _THINKING_SWITCHES = ("enable_thinking", "thinking")
 _OPEN_THOUGHT = re.compile(r"<(think|thinking|thought)>\s*\Z")
+# In gpt-oss's harmony format a reply is several messages, each on a channel.
+_HARMONY_HEADER, _MESSAGE_END = "<|start|>assistant", "<|end|>"
+_FINAL_CHANNEL = "<|channel|>final<|message|>"
+_CLOSED_NOTE = "The chat template opens a thinking block, which was closed, empty."
+_FINAL_NOTE = "The prompt is continued into the final channel, so the model does not think."
+THINKING_SKIPPED = frozenset({_CLOSED_NOTE, _FINAL_NOTE})  # notes on a text that was added to
 _RESERVED = {
     *("messages", "conversation", "add_generation_prompt", "continue_final_message"),
     *("chat_template", "tokenize", "padding", "truncation", "max_length"),
@@ -32,28 +38,39 @@ class ChatTemplate:
         self._names = set(re.findall(r"\w+", " ".join(blocks))) - _RESERVED
         self._render = apply
         self._frozen = frozen
+        self._is_harmony = "<|channel|>" in source and "<|start|>" in source
 
     def render(self, prompt: Prompt) -> tuple[str, list[str]]:
         """The text up to where the reply begins, and notes on it."""
         self._check_names(prompt.template_args)
+        arguments = {
+            name: value
+            for name, value in thinking_arguments(prompt).items()
+            if name in self._names or name in prompt.template_args
+        }
         if prompt.system is not None:
-            self._check_system_is_kept(prompt.template_args)
-        self._check_turns_are_kept(prompt)
-        text = self._apply(prompt.turns, prompt.template_args)
+            self._check_system_is_kept(arguments)
+        self._check_turns_are_kept(prompt, arguments)
+        text = self._apply(prompt.turns, arguments)
 
         notes = []
         if "strftime_now" in self._names and not self._frozen:
             notes.append("The server's chat template may put today's date in the prompt.")
         elif "strftime_now" in self._names and self._text_has_date(text, prompt):
             notes.append(f"The chat template's date is fixed at {TEMPLATE_DATE:%Y-%m-%d}.")
-        thinking = any(prompt.template_args.get(name) for name in _THINKING_SWITCHES)
-        if (opened := _OPEN_THOUGHT.search(text)) and f"</{opened[1]}>" not in prompt.prefill:
-            if thinking:
-                notes.append("A thinking block is open, so the model reasons before it answers.")
-            else:
-                text += f"\n</{opened[1]}>\n\n"
-                notes.append("The chat template opens a thinking block, which was closed, empty.")
-        return text, notes
+        if prompt.think or not (skip := self._past_thinking(text, prompt.prefill)):
+            return text, notes
+        if lets_think(prompt):
+            notes.append("A thinking block is open, so the model reasons before it answers.")
+            return text, notes
+        return text + skip, [*notes, _FINAL_NOTE if skip == _FINAL_CHANNEL else _CLOSED_NOTE]
+
+    def _past_thinking(self, text: str, prefill: str) -> str:
+        """What leads from the end of `text` to the answer, if the model would think there."""
+        if self._is_harmony and text.endswith(_HARMONY_HEADER):
+            return _FINAL_CHANNEL
+        opened = _OPEN_THOUGHT.search(text)
+        return f"\n</{opened[1]}>\n\n" if opened and f"</{opened[1]}>" not in prefill else ""
 
     def turn_endings(self) -> list[str]:
         """What the template writes after a reply: at the end of a chat, and before another turn."""
@@ -64,7 +81,7 @@ class ChatTemplate:
                 endings.append(self._apply(messages, {}, reply=False).partition(_MARK)[2].lstrip())
             except InputError:  # the template refuses such a chat
                 continue
-        return endings
+        return [end for end in endings if not (self._is_harmony and end.startswith(_MESSAGE_END))]
 
     def _apply(
         self, messages: list[Message], arguments: Mapping[str, object], *, reply: bool = True
@@ -98,12 +115,12 @@ class ChatTemplate:
         if _MARK not in text:
             raise InputError(f"this model's chat template drops the system message: {remedy}")
 
-    def _check_turns_are_kept(self, prompt: Prompt) -> None:
+    def _check_turns_are_kept(self, prompt: Prompt, arguments: Mapping[str, object]) -> None:
         """Marks stand in for the turns, as a template may rightly trim or escape their text."""
         system = [turn for turn in prompt.turns if turn.role == "system"]
         roles = [turn.role for turn in prompt.turns[len(system) :]]
         marked = [Message(role, f"{_MARK}{place}Z") for place, role in enumerate(roles)]
-        text = self._apply([*system, *marked], prompt.template_args)
+        text = self._apply([*system, *marked], arguments)
         kept = set(map(int, re.findall(rf"{_MARK}(\d+)Z", text)))
         if len(roles) - 1 not in kept:
             raise InputError(
@@ -115,6 +132,33 @@ class ChatTemplate:
                     f"this model's chat template drops message {len(system) + place + 1}, an "
                     f"earlier turn of the {role}: put the earlier turns in the prompt instead"
                 )
+
+
+def lets_think(prompt: Prompt) -> bool:
+    """By `think`, or by a template's own switch."""
+    return prompt.think or any(prompt.template_args.get(name) for name in _THINKING_SWITCHES)
+
+
+def thinking_arguments(prompt: Prompt) -> dict[str, object]:
+    """The prompt's template arguments, with every name of the thinking switch set alike."""
+    arguments = dict.fromkeys(_THINKING_SWITCHES, lets_think(prompt)) | dict(prompt.template_args)
+    for name in _THINKING_SWITCHES:
+        if prompt.think and not arguments[name]:
+            raise InputError(
+                f"the template argument {name!r} turns off what {keyword('think')} turns on"
+            )
+    return arguments
+
+
+def ends_in_thought(text: str) -> bool:
+    """Whether what a model writes after the rendered `text` is thinking, until it closes that."""
+    return bool(_OPEN_THOUGHT.search(text))
+
+
+def empty_thought(beginning: str) -> str:
+    """A closed, empty thinking block, if a reply with this `beginning` opens one by itself."""
+    opened = _OPEN_THOUGHT.match(beginning.lstrip().partition(">")[0] + ">")
+    return f"<{opened[1]}>\n\n</{opened[1]}>\n\n" if opened else ""
 
 
 def with_frozen_clock(source: str) -> str:
