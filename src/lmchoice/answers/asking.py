@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from lmchoice.answers.averaging import averaged
@@ -55,6 +55,8 @@ def route(
     exact = tuple(d for d in distinct if not counted and backend.exact_for(d))
     sampled = {d: sampling.requests(question, d, count) for d in distinct if d not in exact}
     previews = {d: (backend.preview(requests[0]), requests) for d, requests in sampled.items()}
+    for shown, requests in (pair for pair in previews.values() if pair[0].unasked_thinking):
+        requests[:] = [replace(each, think_budget=shown.unasked_thinking) for each in requests]
     return Route(plan(cast(Model, backend), question) if exact else None, exact, previews)
 
 

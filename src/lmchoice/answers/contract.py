@@ -44,6 +44,7 @@ class Rendered:
     tokens: Tokens
     raw: bool
     notes: tuple[str, ...] = ()
+    unasked_thinking: int = 0  # the tokens that a served model gets if it cannot stop thinking
 
 
 PROMPT_PARAMS = frozenset({"prefill", "raw", "template_args"})  # which some servers do not take

@@ -30,6 +30,7 @@ def from_replies(
     source = replace(source, revision=source.revision or served)
     if ", " in served:
         prompt = replace(prompt, notes=(*prompt.notes, f"More than one model answered: {served}."))
+    prompt = replace(prompt, notes=(*prompt.notes, *sorted({r.note for r in replies} - {""})))
     joint = sample.counts / sample.size
     sampled = Distribution(question, joint, decoding, "sampled", source, prompt, sample=sample)
 

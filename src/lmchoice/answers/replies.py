@@ -77,8 +77,8 @@ class Reply:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Reply":
         steps = (Step(tuple(s["taken"]), tuple(map(tuple, s["listed"]))) for s in data["steps"])
-        note = data.get("note", _UNSWITCHED if data.get("served") else "")
-        return cls(**data | {"steps": tuple(steps), "note": note})
+        data = {"note": _UNSWITCHED if data.get("served") else "", **data}
+        return replace(cls(**data), steps=tuple(steps))
 
 
 @dataclass(frozen=True)

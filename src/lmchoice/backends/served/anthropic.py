@@ -1,5 +1,6 @@
 """Anthropic's Messages API, which gives replies and no probabilities."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,11 @@ import anthropic
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import Service, messages
+from lmchoice.backends.served.switches import NO_SWITCH, Switch, thinking_room
+from lmchoice.backends.served.traces import with_thinking
+from lmchoice.errors import InputError, ServiceError, keyword
+
+_LEAST_BUDGET = 1024
 
 
 class Model(Service):
@@ -30,16 +36,67 @@ class Model(Service):
             ),
         )
 
+    @cached_property
+    def _thinking_types(self) -> dict[str, bool]:
+        """Whether the model takes each type of `thinking`. Empty if the server does not say."""
+
+        def ask(name: str) -> Any:
+            return self.client.models.with_raw_response.retrieve(name).http_response.json()
+
+        try:
+            [card] = self.all(ask, [self.served_name], metered=False)
+            types = card["capabilities"]["thinking"]["types"]
+            return {name: bool(each["supported"]) for name, each in types.items() if each}
+        except (ServiceError, KeyError, TypeError, AttributeError):
+            return {}
+
+    def _switches(self, request: Request) -> Sequence[Switch]:
+        known, budget = self._thinking_types, thinking_room(request)
+        if not request.prompt.think:
+            ways = [_switch("disabled"), _switch("between_tools")]
+            if not any(known.get(way.value) for way in ways):
+                ways.append(_switch("adaptive", effort="low"))
+            return [*(way for way in ways if known.get(way.value, True)), NO_SWITCH]
+        ways = [_switch("adaptive")]
+        if budget >= _LEAST_BUDGET:
+            ways.insert(0, _switch("enabled", budget=budget))
+        elif known.get("enabled") and not known.get("adaptive"):
+            raise InputError(
+                f"{self.name} needs a {keyword('think_budget')} of at least {_LEAST_BUDGET:,}, "
+                f"not {budget:,}"
+            )
+        return [way for way in ways if known.get(way.value, True)]
+
     def _reply(self, request: Request, top_logprobs: int) -> Reply:
-        prompt, decoding = request.prompt, request.decoding
+        return self.switchboard.send(request, lambda switch: self._message(request, switch))
+
+    def _message(self, request: Request, switch: Switch) -> Reply:
+        prompt = request.prompt
+        # The SDK has no arguments for these. A filter that is off has no value to send, and
+        # some models refuse any top-p beside a temperature.
+        sampling = {} if switch.fixes_sampling else request.decoding.in_effect
         answer = self.client.messages.with_raw_response.create(
             model=self.served_name,
-            max_tokens=request.max_tokens,
+            max_tokens=switch.cap(request),
             messages=[each for each in messages(prompt) if each["role"] != "system"],
             system=prompt.system or anthropic.omit,
-            # The SDK has no arguments for these. A filter that is off has no value to send, and
-            # some models refuse any top-p beside a temperature.
-            extra_body=decoding.in_effect,
+            extra_body={**sampling, **switch.fields},
         ).http_response.json()
-        text = "".join(block["text"] for block in answer["content"] if block["type"] == "text")
-        return Reply(text, self.finish(answer["stop_reason"]), answer["model"])
+        text, thought = (
+            "".join(block[kind] for block in answer["content"] if block["type"] == kind)
+            for kind in ("text", "thinking")
+        )
+        reply = Reply(text, self.finish(answer["stop_reason"]), answer["model"], thought=thought)
+        details = (answer.get("usage") or {}).get("output_tokens_details") or {}
+        return with_thinking(reply, request, switch, int(details.get("thinking_tokens") or 0))
+
+
+def _switch(kind: str, *, budget: int | None = None, effort: str | None = None) -> Switch:
+    thinking: dict[str, object] = {"type": kind}
+    if budget is not None:
+        thinking["budget_tokens"] = budget
+    if kind == "adaptive":
+        thinking["display"] = "summarized"  # by default the trace may be withheld
+    fields = {"thinking": thinking} | ({"output_config": {"effort": effort}} if effort else {})
+    thinks = kind in ("enabled", "adaptive")
+    return Switch(kind, fields, thinks, fixes_sampling=thinks, refusal="thinking")

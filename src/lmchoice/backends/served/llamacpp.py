@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,20 @@ from lmchoice.answers.decoding import STEPS, Decoding
 from lmchoice.answers.plan import room_for_reply
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
-from lmchoice.backends.chat import ChatTemplate
+from lmchoice.backends.chat import ChatTemplate, empty_thought, ends_in_thought, lets_think
 from lmchoice.backends.control_tokens import render_as_text, steers
 from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import RefusedError
 from lmchoice.backends.served.token_server import TokenServer
+from lmchoice.backends.served.traces import with_thinking
 from lmchoice.backends.vocabulary import Vocabulary
 from lmchoice.errors import ServiceError
+
+# The server leaves control tokens out of a reply's text, unless it is told to keep them.
+_THINKING_MARKERS = (
+    *("<think>", "</think>", "[THINK]", "[/THINK]", "<|channel>", "<channel|>"),
+    *("<|start|>", "<|channel|>", "<|message|>", "<|end|>"),
+)
 
 
 class Model(TokenServer):
@@ -113,6 +121,9 @@ class Model(TokenServer):
 
     def _render(self, prompt: Prompt) -> Rendered:
         text, notes = (prompt.text, []) if prompt.raw else self._chat.render(prompt)
+        if not (prompt.raw or lets_think(prompt) or "think>" in prompt.prefill) and self._own_block:
+            text += self._own_block
+            notes.append("This model opens a thinking block itself, so it was given an empty one.")
         text += prompt.prefill
         tokens = tuple(
             self.ask_about("/tokenize", {"content": text, "add_special": True})["tokens"]
@@ -124,6 +135,14 @@ class Model(TokenServer):
         return Rendered(text, tokens, prompt.raw, tuple(notes))
 
     @cached_property
+    def _own_block(self) -> str:
+        """An empty thinking block, if the model opens one that its template does not."""
+        text, _ = self._chat.render(Prompt("What is 17 times 23?"))
+        tokens = self.ask_about("/tokenize", {"content": text, "add_special": True})["tokens"]
+        body = self._completion(tuple(tokens), Decoding(0), 6, 0, with_markers=True)
+        return empty_thought(self.ask_about("/completion", body)["content"])
+
+    @cached_property
     def _chat(self) -> ChatTemplate:
         def apply(turns: list[dict[str, str]], reply: bool, arguments: Mapping[str, object]) -> str:
             body = {"messages": turns, "chat_template_kwargs": dict(arguments)}
@@ -132,9 +151,11 @@ class Model(TokenServer):
         return ChatTemplate(self._properties["chat_template"], apply)
 
     def preview(self, request: Request) -> Rendered:
+        self.switchboard.choose(request)
         rendered = self._rendered(request.prompt)
         room_for_reply(request, self.context, rendered.tokens)
-        return rendered
+        shortfall = self._shortfall_notes(request, self.context - len(rendered.tokens))
+        return replace(rendered, notes=(*rendered.notes, *shortfall))
 
     def _rendered(self, prompt: Prompt) -> Rendered:
         if repr(prompt) not in self._previewed:
@@ -146,16 +167,25 @@ class Model(TokenServer):
         return {}
 
     def _reply(self, request: Request, top_logprobs: int) -> Reply:
-        tokens = self._rendered(request.prompt).tokens
-        length = room_for_reply(request, self.context, tokens)
-        answer = self._complete(tokens, request.decoding, length, request.own_seed)
-        return Reply(answer["content"], self.finish(answer["stop_type"]), answer["model"])
+        switch, rendered = self.switchboard.choose(request), self._rendered(request.prompt)
+        room_for_reply(request, self.context, rendered.tokens)
+        length = min(switch.cap(request), self.context - len(rendered.tokens))
+        body = self._completion(
+            rendered.tokens, request.decoding, length, request.own_seed, with_markers=switch.thinks
+        )
+        answer = self.call(f"{self.root_url}/completion", body)
+        reply = Reply(answer["content"], self.finish(answer["stop_type"]), answer["model"])
+        opened = switch.thinks and ends_in_thought(rendered.text)
+        return with_thinking(reply, request, switch, opened=opened)
 
     def _continuation(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Tokens:
-        return tuple(self._complete(prompt, decoding, length, seed)["tokens"])
+        body = self._completion(prompt, decoding, length, seed)
+        return tuple(self.call(f"{self.root_url}/completion", body)["tokens"])
 
-    def _complete(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Any:
-        body = {
+    def _completion(
+        self, prompt: Tokens, decoding: Decoding, length: int, seed: int, with_markers: bool = False
+    ) -> dict[str, Any]:
+        return {
             "prompt": prompt,
             "n_predict": length,
             "seed": seed,
@@ -170,9 +200,9 @@ class Model(TokenServer):
             "mirostat": 0,
             "ignore_eos": False,
             **self._adapter_fields,
+            **({"preserved_tokens": _THINKING_MARKERS} if with_markers else {}),
             "response_fields": ["content", "tokens", "stop_type", "model"],
         }
-        return self.call(f"{self.root_url}/completion", body)
 
     def _next_token(self, tokens: Tokens, needed: list[int]) -> NDArray[np.float32]:
         body = self._listing(tokens, self.vocabulary.end_tokens)

@@ -11,7 +11,9 @@ from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import Service, messages, steps
-from lmchoice.errors import InputError
+from lmchoice.backends.served.switches import Switch
+from lmchoice.backends.served.traces import with_thinking
+from lmchoice.errors import InputError, ServiceError
 
 _SMALLEST_CONTEXT = 2048  # of Ollama's defaults
 _MODELFILE_TOKENS = 2**16  # room for a system message and turns that Ollama adds itself
@@ -46,12 +48,34 @@ class Model(Service):
         continued = reply.text.split()
         return len(continued) > 1 and " ".join(continued) in _CYCLE
 
+    @cached_property
+    def _has_only_levels(self) -> bool:
+        """gpt-oss takes a level of effort, and ignores true and false."""
+        try:
+            [card] = self.all(self.client.show, [self.served_name], metered=False)
+        except ServiceError:
+            return "gpt-oss" in self.served_name
+        return bool(card.details and card.details.family in ("gptoss", "gpt-oss"))
+
+    def _switches(self, request: Request) -> Sequence[Switch]:
+        think = request.prompt.think
+        if not request.prompt.raw and self._has_only_levels:
+            level = "medium" if think else "low"
+            return [Switch(level, {"think": level}, thinks=True)]
+        refusal = "support thinking" if think else ""
+        return [Switch(str(think), {"think": think}, think, refusal=refusal)]
+
     def _reply(self, request: Request, top_logprobs: int) -> Reply:
+        return self.switchboard.send(
+            request, lambda switch: self._ask(request, 0 if switch.thinks else top_logprobs, switch)
+        )
+
+    def _ask(self, request: Request, top_logprobs: int, switch: Switch) -> Reply:
         prompt = request.prompt
         common = {
             "model": self.served_name,
-            "options": _options(request),
-            "think": False,
+            "options": _options(request, switch.cap(request)),
+            **switch.fields,
             "logprobs": bool(top_logprobs),
             "top_logprobs": top_logprobs or None,
         }
@@ -63,24 +87,26 @@ class Model(Service):
             raise ValueError("the reply is not finished")
         text = (answer.response if prompt.raw else answer.message.content) or ""
         entries = [entry.model_dump() for entry in answer.logprobs or ()]
-        return Reply(text, self.finish(answer.done_reason), answer.model, steps(entries))
+        thought = (answer if prompt.raw else answer.message).thinking or ""
+        reply = Reply(text, self.finish(answer.done_reason), answer.model, steps(entries), thought)
+        return with_thinking(reply, request, switch)
 
     def _embed(self, texts: Sequence[str]) -> list[list[float]]:
         answer = self.client.embed(model=self.served_name, input=texts, truncate=False)
         return [list(vector) for vector in answer.embeddings]
 
 
-def _options(request: Request) -> dict[str, float]:
+def _options(request: Request, cap: int) -> dict[str, float]:
     prompt, decoding = request.prompt, request.decoding
     options = {
         "presence_penalty": 0.0,
         "frequency_penalty": 0.0,
         **decoding.request_fields("ollama"),
-        "num_predict": request.max_tokens,
+        "num_predict": cap,
         "seed": request.own_seed,
     }
     # Ollama silently cuts a prompt that passes its context. A token holds at least a byte.
-    most = prompt.size_in_bytes + request.max_tokens + 256 + 16 * len(prompt.history)
+    most = prompt.size_in_bytes + cap + 256 + 16 * len(prompt.history)
     if decoding.repetition_penalty:
         # The default is 64 tokens, and llama.cpp's sampler reads the documented -1 as 0.
         options["repeat_last_n"] = most + _MODELFILE_TOKENS

@@ -16,6 +16,8 @@ from lmchoice.answers.replies import Choice, Finish, Reply, Request, RequestBudg
 from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.served.dispatch import Dispatch, TransientError
 from lmchoice.backends.served.endpoint import Endpoint, ProviderDefaults
+from lmchoice.backends.served.switches import NO_SWITCH, Switch, Switchboard
+from lmchoice.backends.served.traces import empty_reply_error, is_empty_and_cut
 from lmchoice.errors import InputError, LmchoiceError, ServiceError
 
 Job = TypeVar("Job")
@@ -53,6 +55,8 @@ class Service(ABC):
         )
         self.endpoint = Endpoint.resolve(self.defaults, access)
         self._top_logprobs = TOP_LOGPROBS
+        self.switchboard = Switchboard(name, self._switches, self.endpoint.scrub)
+        self._ample_caps: set[object] = set()  # those under which a first reply has answered
 
     def __repr__(self) -> str:
         return f"<lmchoice model {self.name} at {self.endpoint.url}>"
@@ -60,6 +64,10 @@ class Service(ABC):
     @abstractmethod
     def _reply(self, request: Request, top_logprobs: int) -> Reply:
         """One try, with `top_logprobs` alternatives at each step."""
+
+    def _switches(self, request: Request) -> Sequence[Switch]:
+        """The ways to have the model think as `request` asks, or not think, best first."""
+        return [Switch("prompt", thinks=True) if request.prompt.think else NO_SWITCH]
 
     def finish(self, reason: object) -> Finish:
         """How a reply ended, from the server's `reason`. An unknown or missing one means cut.
@@ -118,9 +126,11 @@ class Service(ABC):
                 f"{self.name} takes temperatures up to {self.max_temperature:g}, "
                 f"not {decoding.temperature:g}"
             )
+        self.switchboard.choose(request)
         lines = [f"[{each['role']}] {each['content']}" for each in messages(prompt)]
         text = prompt.text + prompt.prefill if prompt.raw else "\n".join(lines)
-        return Rendered(text, (), prompt.raw, self._order_notes(decoding))
+        room = self.switchboard.unasked_room(request)
+        return Rendered(text, (), prompt.raw, self._order_notes(decoding), room)
 
     def _order_notes(self, decoding: Decoding) -> tuple[str, ...]:
         if len(decoding.filters) + (decoding.temperature != 1) < 2 or decoding.greedy:
@@ -130,7 +140,22 @@ class Service(ABC):
         return (f"{self.backend} applies temperature and filters in an order of its own.",)
 
     def replies(self, requests: Sequence[Request]) -> Iterator[list[tuple[int, Reply]]]:
-        return self.each(self._reply_with_top_logprobs, requests)
+        """One goes first, alone. If it is empty and cut off, it is handed over and no more go."""
+        first = self.switchboard.riskiest(requests)
+        order = sorted(range(len(requests)), key=lambda place: place != first)
+        for arrived in self.each(self._reply_with_top_logprobs, [requests[i] for i in order]):
+            yield [(order[turn], reply) for turn, reply in arrived]
+            if (reply := dict(arrived).get(0)) is not None:
+                self._check_first(requests[first], reply, len(requests) - 1)
+
+    def _check_first(self, request: Request, reply: Reply, unsent: int) -> None:
+        """A long job comes in several parts, and a rare empty reply must not stop a later one."""
+        budget = request.think_budget if request.prompt.think else None
+        caps = budget, request.default_cap or request.max_tokens
+        if not is_empty_and_cut(reply):
+            self._ample_caps.add(caps)
+        elif unsent and caps not in self._ample_caps:
+            raise empty_reply_error(self.name, request, unsent)
 
     def embeddings(
         self, batches: Sequence[Sequence[str]]

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from lmchoice.answers.contract import PROMPT_PARAMS, Needed, Session, Tokens
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.replies import Request
 from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.served.openai import OpenAIProtocol
+from lmchoice.backends.served.switches import thinking_room
 
 _ROWS = 32  # of logits held at a time
 
@@ -41,6 +43,12 @@ class TokenServer(OpenAIProtocol):
     @abstractmethod
     def _continuation(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Tokens:
         """One sampled reply, with its end token if it ended."""
+
+    def _shortfall_notes(self, request: Request, room: int) -> tuple[str, ...]:
+        """`room` is how many tokens the context has after the prompt."""
+        if not request.prompt.think or room >= thinking_room(request):
+            return ()
+        return ("The server's context has no room for the whole budget of thinking.",)
 
     def ask_about(self, path: str, body: object = None) -> Any:
         """A request that generates nothing, so that it counts against no cap."""

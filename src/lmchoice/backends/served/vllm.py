@@ -1,5 +1,6 @@
 """vLLM's server. It takes token ids but lists no vocabulary, so the tokenizer is read here."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,11 +15,14 @@ from lmchoice.answers.plan import room_for_reply
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.access import LoadOptions
+from lmchoice.backends.chat import THINKING_SKIPPED, ends_in_thought
 from lmchoice.backends.control_tokens import names_in
 from lmchoice.backends.huggingface.model import HuggingFaceModel
 from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import RefusedError
+from lmchoice.backends.served.switches import Switch, template_switch, thinking_room
 from lmchoice.backends.served.token_server import TokenServer
+from lmchoice.backends.served.traces import with_thinking
 from lmchoice.backends.vocabulary import Vocabulary
 from lmchoice.errors import InputError, ModelError, ServiceError
 
@@ -138,35 +142,64 @@ class Model(TokenServer):
         return ()
 
     def preview(self, request: Request) -> Rendered:
-        rendered = super().preview(request)
-        self._fitted(request)
-        return rendered
-
-    def _fitted(self, request: Request) -> tuple[Request, Tokens]:
-        """With a cap that the context has room for; and the prompt's tokens, if they can be had."""
+        shown = super().preview(request)
         if self._local is None:
-            return request, ()
-        tokens = self.render(request.prompt).tokens
-        length = room_for_reply(request, self.context + 1, tokens)
-        if request.default_cap:
-            length = max(1, min(length, self.context - len(tokens) - _TEMPLATE_SLACK))
-        return replace(request, max_tokens=length), tokens
+            return shown
+        rendered = self.render(request.prompt)
+        self._cap(request, self.switchboard.choose(request), rendered)
+        skipped = THINKING_SKIPPED.intersection(rendered.notes)
+        shortfall = self._shortfall_notes(request, self.context + 1 - len(rendered.tokens))
+        return replace(shown, notes=(*shown.notes, *skipped, *shortfall))
+
+    def _switches(self, request: Request) -> Sequence[Switch]:
+        # With the tokenizer here, gpt-oss is led to its final channel and needs no level.
+        needs_level = self._local is None and not request.prompt.raw
+        plain = template_switch(self.source.revision if needs_level else "", request)
+        if not request.prompt.think or (self._local and names_in(self._local, request.prompt)):
+            return [plain]
+        # Only a chat, on a server with a reasoning parser, has its trace closed at the budget.
+        name = "thinking_token_budget"
+        fields = {**plain.fields, name: thinking_room(request)}
+        return [Switch(name, fields, thinks=True, refusal=name), plain]
+
+    def _cap(self, request: Request, switch: Switch, rendered: Rendered | None) -> int:
+        """One that the context has room for, if the prompt's tokens can be had."""
+        if rendered is None:
+            return switch.cap(request)
+        length = room_for_reply(request, self.context + 1, rendered.tokens)
+        least = 1 if request.default_cap else length
+        room = self.context - len(rendered.tokens) - _TEMPLATE_SLACK
+        return max(least, min(switch.cap(request), room))
 
     def _reply(self, request: Request, top_logprobs: int) -> Reply:
-        prompt, extra = request.prompt, {"seed": request.own_seed}
-        request, tokens = self._fitted(request)
-        # The server would read a control token in a message, so such a chat goes as tokens.
-        if prompt.raw or (tokens and names_in(self._text, prompt)):
-            ends = {} if prompt.raw else {"stop_token_ids": sorted(self.vocabulary.end_tokens)}
-            given = prompt.text + prompt.prefill if prompt.raw else tokens
-            choice = self._complete(given, request.decoding, request.max_tokens, extra | ends)
-            return Reply(choice["text"], self.finish(choice["finish_reason"]), self.served_name)
-        chat = {
-            "continue_final_message": bool(prompt.prefill),
-            "add_generation_prompt": not prompt.prefill,
-            "chat_template_kwargs": {"enable_thinking": False, **prompt.template_args},
-        }
-        return self.chat(request, top_logprobs, _settings(request.decoding) | extra | chat)
+        return self.switchboard.send(request, lambda way: self._ask(request, top_logprobs, way))
+
+    def _ask(self, request: Request, top_logprobs: int, switch: Switch) -> Reply:
+        prompt, decoding = request.prompt, request.decoding
+        rendered = self.render(prompt) if self._local else None
+        cap = self._cap(request, switch, rendered)
+        extra: dict[str, Any] = {"seed": request.own_seed}
+        if prompt.raw:
+            choice = self._complete(prompt.text + prompt.prefill, decoding, cap, extra)
+        elif rendered and self._needs_tokens(prompt, rendered):
+            extra["stop_token_ids"] = sorted(self.vocabulary.end_tokens)
+            if prompt.think:
+                extra["skip_special_tokens"] = False  # they may mark the end of the trace
+            choice = self._complete(rendered.tokens, decoding, cap, extra)
+        else:
+            extra |= {
+                "max_completion_tokens": cap,
+                "continue_final_message": bool(prompt.prefill),
+                "add_generation_prompt": not prompt.prefill,
+            }
+            return self.chat(request, top_logprobs, switch, _settings(decoding) | extra)
+        reply = Reply(choice["text"], self.finish(choice["finish_reason"]), self.served_name)
+        opened = bool(prompt.think and rendered and ends_in_thought(rendered.text))
+        return with_thinking(reply, request, switch, opened=opened)
+
+    def _needs_tokens(self, prompt: Prompt, rendered: Rendered) -> bool:
+        """The server would read a control token in a message, and would not skip the thinking."""
+        return bool(names_in(self._text, prompt) or THINKING_SKIPPED.intersection(rendered.notes))
 
 
 def _settings(decoding: Decoding) -> dict[str, Any]:

@@ -209,7 +209,7 @@ def _answers(
                     "kind": "exact" if block.arm.exact else "sampled",
                     "source": first and asdict(first.source),
                     "example": first and first.prompt.text,
-                    "notes": first.prompt.notes if first else (),
+                    "notes": list(dict.fromkeys(n for d in found if d for n in d.prompt.notes)),
                     "joint": [d and d.joint.tolist() for d in found],
                     "missed": [
                         [number, text, times, why]

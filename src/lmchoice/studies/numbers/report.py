@@ -256,7 +256,9 @@ def _provenance(results: NumberResults, tables: dict[str, pd.DataFrame]) -> list
         columns=["name", "origin", "chat", "prefill", "base"],
     )
     notes = dict.fromkeys(
-        f"{cell['model']}: {note}" for cell in results.cells for note in cell["notes"]
+        f"{cell['model']}: {note}"
+        for cell, found in zip(results.cells, results.found, strict=True)
+        for note in (note for d in found for note in d.prompt.notes)
     )
     facts = [
         f"Stop rules: {', '.join(map(repr, study.stop))}. Filters are applied in "
