@@ -26,7 +26,12 @@ def error(status, kind="", message="No.", **headers):
 
 
 class Fake(ThreadingHTTPServer):
-    """`fault(number, body)` may give "drop", "garbage", "hang" or an `error` for a POST."""
+    """`fault(number, body)` may give "drop", "garbage", "hang" or an `error` for a POST.
+
+    Among the `quirks`, `efforts` and `types` are the values that the model takes for OpenAI's
+    `reasoning_effort` and Anthropic's `thinking`; with none, the field is unknown. `describes` has
+    Anthropic's card list them, `family` is Ollama's, and `budgets` says whether vLLM takes one.
+    """
 
     daemon_threads = True
     request_queue_size = 256
@@ -39,6 +44,11 @@ class Fake(ThreadingHTTPServer):
             "max_logprobs": 20,
             "named": True,
             "shows_end": False,
+            "efforts": ("none", "low", "medium", "high"),
+            "types": ("disabled", "enabled"),
+            "describes": True,
+            "family": "qwen3",
+            "budgets": True,
         } | quirks
         self.seen, self.answered, self.lock = [], 0, threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -68,6 +78,21 @@ class Parrot:
         text = self.texts[number % len(self.texts)].format(number)
         finish = self.finish(number) if callable(self.finish) else self.finish
         return SimpleNamespace(text=text, finish=finish, tokens=[], lists=[])
+
+
+class Thinker:
+    """Says `text`, after thinking for `tokens` where it is let to. That counts against the cap."""
+
+    def __init__(self, text="7", tokens=50):
+        self.text, self.tokens = text, tokens
+
+    def reply(self, prompt, settings, length, number):
+        spent = min(self.tokens, length) if settings["thinks"] else 0
+        text, finish = ("", "length") if spent == length else (self.text, "stop")
+        thought = "Maybe 3." if spent else ""
+        return SimpleNamespace(
+            text=text, finish=finish, tokens=[], lists=[], thought=thought, spent=spent
+        )
 
 
 class Brain:
@@ -134,6 +159,12 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def do_GET(self):
+        quirks = self.server.quirks
+        if self.path == "/v1/models/m":
+            kinds = "disabled", "between_tools", "enabled", "adaptive"
+            types = {kind: {"supported": kind in quirks["types"]} for kind in kinds}
+            card = {"id": "m", "capabilities": {"thinking": {"types": types}}}
+            return self.send(*((200, card) if quirks["describes"] else error(404)))
         root = getattr(self.server.brain, "folder", "/not/on/this/machine")
         card = {
             "id": "m",
@@ -141,12 +172,15 @@ class Handler(BaseHTTPRequestHandler):
             "root": root,
             "max_model_len": 256,
         }
-        self.send(200, {"object": "list", "data": [card]})
+        return self.send(200, {"object": "list", "data": [card]})
 
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/tokenize":
             return self.send(200, {"tokens": server.brain.oracle.cut(body["prompt"])})
+        if self.path == "/api/show":
+            details = {"family": server.quirks["family"]}
+            return self.send(200, {"details": details, "model_info": {}})
         with server.lock:
             self.number = len(server.seen)
             server.seen.append(
@@ -165,11 +199,31 @@ class Handler(BaseHTTPRequestHandler):
             server.answered += 1
         return self.send(*(answer if isinstance(answer, tuple) else (200, answer)))
 
-    def write(self, prompt, settings, length, truncating):
+    def write(self, prompt, settings, length, truncating, thinks=False):
         plain = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
-        return self.server.brain.reply(
-            prompt, (UNSENT if truncating else plain) | settings, length, self.number
-        )
+        settings = (UNSENT if truncating else plain) | settings | {"thinks": thinks}
+        reply = self.server.brain.reply(prompt, settings, length, self.number)
+        return SimpleNamespace(**{"thought": "", "spent": 0} | vars(reply))
+
+    def reasoning(self, body):
+        """Whether the model thinks under this chat completion's fields, or else their refusal."""
+        owner, efforts = (self.server.quirks[name] for name in ("owner", "efforts"))
+        if owner == "deepseek":
+            return body.get("thinking") != {"type": "disabled"}
+        if owner in ("vllm", "llamacpp"):
+            if "thinking_token_budget" in body and not self.server.quirks["budgets"]:
+                return error(400, message="thinking_token_budget needs a reasoning parser")
+            return body.get("chat_template_kwargs", {}).get("enable_thinking", True)
+        effort = body.get("reasoning_effort")
+        if effort and not efforts:
+            return error(400, message="Unrecognized request argument supplied: reasoning_effort")
+        if effort and effort not in efforts:
+            return error(400, message=f"'reasoning_effort' cannot be {effort!r}; use {efforts}")
+        thinks = bool(efforts) and effort != "none"
+        fixed = {"temperature", "top_p", "logprobs", "frequency_penalty"} & set(body)
+        if thinks and fixed and owner == "system":
+            return error(400, message=f"Unsupported parameter: {fixed}")
+        return thinks
 
     def entries(self, reply, count):
         brain, quirks = self.server.brain, self.server.quirks
@@ -197,7 +251,11 @@ class Handler(BaseHTTPRequestHandler):
             return error(400, message=f"Unrecognized request argument supplied: {unknown}")
         if body.get("top_logprobs", 0) > self.server.quirks["max_logprobs"]:
             return error(400, message="Invalid value for 'top_logprobs'.")
-        reply = self.write(body["messages"], body, body["max_completion_tokens"], not own)
+        if isinstance(thinks := self.reasoning(body), tuple):
+            return thinks
+        is_deepseek = self.server.quirks["owner"] == "deepseek"
+        cap = body.get("max_tokens", 8192) if is_deepseek else body["max_completion_tokens"]
+        reply = self.write(body["messages"], body, cap, not own, thinks)
         refused = reply.finish == "refusal"
         choice = {
             "message": {"role": "assistant", "refusal" if refused else "content": reply.text},
@@ -206,7 +264,10 @@ class Handler(BaseHTTPRequestHandler):
             if "logprobs" in body
             else None,
         }
-        return {"object": "chat.completion", "model": SERVED, "choices": [choice]}
+        if reply.thought and not own:  # OpenAI only counts it
+            choice["message"]["reasoning_content" if is_deepseek else "reasoning"] = reply.thought
+        usage = {"completion_tokens_details": {"reasoning_tokens": reply.spent}}
+        return {"object": "chat.completion", "model": SERVED, "choices": [choice], "usage": usage}
 
     def v1_completions(self, body):
         quirks, count = self.server.quirks, body.get("logprobs")
@@ -224,22 +285,33 @@ class Handler(BaseHTTPRequestHandler):
 
     def v1_messages(self, body):
         system = [{"role": "system", "content": body["system"]}] if "system" in body else []
-        reply = self.write(system + body["messages"], body, body["max_tokens"], False)
+        types, kind = self.server.quirks["types"], body.get("thinking", {}).get("type")
+        if kind and not types:
+            return error(400, message="thinking: Extra inputs are not permitted")
+        if kind and kind not in types:
+            return error(400, message=f'"thinking.type.{kind}" is not supported for this model.')
+        thinks = kind in ("enabled", "adaptive") or (kind is None and "adaptive" in types)
+        reply = self.write(system + body["messages"], body, body["max_tokens"], False, thinks)
         reason = {"stop": "end_turn", "length": "max_tokens"}.get(reply.finish, reply.finish)
         content = [{"type": "text", "text": reply.text}] if reply.text else []
-        return {"type": "message", "model": SERVED, "content": content, "stop_reason": reason}
+        if reply.thought:
+            content.insert(0, {"type": "thinking", "thinking": reply.thought, "signature": "s"})
+        usage = {"output_tokens_details": {"thinking_tokens": reply.spent}}
+        answer = {"model": SERVED, "content": content, "stop_reason": reason, "usage": usage}
+        return {"type": "message", **answer}
 
     def api_chat(self, body):
         options = body["options"]
+        thinks = body.get("think", True) or self.server.quirks["family"] == "gptoss"
         reply = self.write(
-            body.get("messages") or body["prompt"], options, options["num_predict"], True
+            body.get("messages") or body["prompt"], options, options["num_predict"], True, thinks
         )
         return {
             "model": SERVED,
             "done": True,
             "done_reason": reply.finish,
             "response": reply.text,
-            "message": {"role": "assistant", "content": reply.text},
+            "message": {"role": "assistant", "content": reply.text, "thinking": reply.thought},
             "logprobs": self.entries(reply, body["top_logprobs"]) if body.get("logprobs") else None,
         }
 

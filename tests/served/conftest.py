@@ -96,14 +96,15 @@ def serving(command, ready_url, log, environment=None):
 
 @pytest.fixture(scope="session")
 def start_llama_server(request, tmp_path_factory):
-    """Runs SmolLM2-135M-Instruct in a real llama.cpp server, with any more flags."""
+    """Runs SmolLM2-135M-Instruct, or `model`, in a real llama.cpp server, with any more flags."""
     program = installed("llama-server")
 
     @contextmanager
-    def start(*more):
+    def start(*more, model=None):
         port = free_port()
         flags = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --alias m --threads 1".split()
-        command = [program, "--model", request.getfixturevalue("gguf_file"), *flags, *more]
+        model = model or request.getfixturevalue("gguf_file")
+        command = [program, "--model", model, *flags, *more]
         url = f"http://127.0.0.1:{port}"
         with serving(command, f"{url}/health", tmp_path_factory.mktemp("llama") / "log"):
             yield url
@@ -119,13 +120,20 @@ def llama_server(start_llama_server):
 
 
 @pytest.fixture
-def ollama_server(request, tmp_path):
+def ollama_model(request):
+    """The GGUF file and the template that `ollama_server` serves."""
+    installed("ollama")
+    turns = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
+    return request.getfixturevalue("gguf_file"), f"{turns}<|im_start|>assistant\n"
+
+
+@pytest.fixture
+def ollama_server(request, tmp_path, ollama_model):
     """The same, of a real Ollama. An indirect parameter adds to its environment."""
     program, url = installed("ollama"), f"http://127.0.0.1:{free_port()}"
-    turns = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
+    file, template = ollama_model
     (tmp_path / "Modelfile").write_text(
-        f"FROM {request.getfixturevalue('gguf_file')}\nPARAMETER num_thread 1\n"
-        f'TEMPLATE """{turns}<|im_start|>assistant\n"""\n'
+        f'FROM {file}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""\n'
     )
     home = tmp_path / "home"
     home.mkdir()
