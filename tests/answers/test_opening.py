@@ -50,7 +50,8 @@ def test_a_reply_opens_with_what_a_person_would_see(options, replies):
 def test_an_exact_result_and_a_search_count_those_very_replies(smol, options, replies, tolerance):
     weights = 2.0 ** -np.arange(len(replies))  # so that no two sets of replies weigh the same
     probs = dict(zip(replies, weights / weights.sum(), strict=True))
-    d = lmchoice.pick(Scripted.saying(smol.vocabulary, probs), "Q:", options, tolerance=tolerance)
+    model = Scripted.saying(smol.vocabulary, probs)
+    d = lmchoice.pick(model, "Q:", options, tolerance=tolerance, reply="direct")
     expected = [sum(p for reply, p in probs.items() if replies[reply] == o) for o in options]
     np.testing.assert_allclose(d.joint, expected, rtol=1e-5, atol=0)
 
@@ -75,7 +76,7 @@ def test_a_cut_reply_counts_only_if_more_text_could_not_change_it():
 
 def test_a_numbered_line_is_an_answer_under_labels_or_after_a_prefill(smol):
     model = Scripted.saying(smol.vocabulary, {"1. Mars": 0.6, "2. Venus": 0.4})
-    plain = lmchoice.pick(model, "Q:", [1, 2])
+    plain = lmchoice.pick(model, "Q:", [1, 2], reply="direct")
     assert plain.joint == pytest.approx([0, 0.4])
     assert "60.0% of replies go on from '1.' as a list" in plain._repr_html_().replace("&#39;", "'")
     labelled = lmchoice.pick(model, "{options}", ["Mars", "Venus"], labels="numbers")
@@ -113,7 +114,7 @@ def test_aliases_and_patterns_that_cannot_work_are_refused(tiny_model, changes, 
 
 def test_a_rare_answer_gives_no_verdict_unless_its_place_was_given(smol):
     model = Scripted.saying(smol.vocabulary, {"yes": 0.09, "Well, no": 0.91})
-    d = lmchoice.pick(model, "Q:", YES_NO)
+    d = lmchoice.pick(model, "Q:", YES_NO, reply="direct")
     assert (d.probabilities, d.mode, d.tv, d.probability("yes")) == (None, None, None, None)
     assert d.joint == pytest.approx([0.09, 0])
     assert "no verdict; replies begin 'Well'" in repr(d)

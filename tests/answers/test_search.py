@@ -201,7 +201,7 @@ def test_a_real_model_gains_only_a_little_over_two_spellings(smol):
 
 def test_a_million_integers_take_no_more_nodes_than_allowed(tiny_model):
     d = lmchoice.pick(tiny_model, "Pick.", range(1, 1_000_001), tolerance=1e-9, max_nodes=200)
-    few = lmchoice.pick(tiny_model, "Pick.", range(1, 100))
+    few = lmchoice.pick(tiny_model, "Pick.", range(1, 100), reply="direct")
     assert d.search.nodes == 200
     assert not d.search.reached
     assert (few.joint <= d.ceiling[:99] * 1.001).all()

@@ -197,7 +197,8 @@ def test_thinking_is_closed_unless_asked_for(with_template, thinking):
 
 def test_an_open_thinking_block_explains_the_low_mass(with_template, cli):
     name = with_template(tiny.CHAT + ALWAYS).name
-    done = cli("pick", name, "Pick", "--range", 1, 3, "--template-arg", "enable_thinking=True")
+    flags = "--template-arg", "enable_thinking=True", "--reply", "direct"
+    done = cli("pick", name, "Pick", "--range", 1, 3, *flags)
     assert "thinking block is open" in done.err
     assert "is thinking before it answers" in done.out
 

@@ -84,9 +84,8 @@ def test_following_the_advice_raises_valid_mass(cli, text, flags, advised):
 
 
 def test_with_no_verdict_it_shows_what_the_model_says_instead(cli):
-    done = cli(
-        "pick", SMOL, "What is the capital of France?", "--option", "Paris", "--option", "Rome"
-    )
+    flags = "--option", "Paris", "--option", "Rome", "--reply", "direct"
+    done = cli("pick", SMOL, "What is the capital of France?", *flags)
     assert "no verdict" in done.out
     assert "'The', most likely going on ' capital of France is Paris" in done.out
     assert "█" not in done.out

@@ -16,9 +16,11 @@ def survey(tmp_path):
         for name, text in dict(files).items():
             (tmp_path / name).write_bytes(text.encode())
         study = {"kind": "survey", "models": ["liker"], "labels": "letters"}
+        likers = liker if isinstance(liker, dict) else {"liker": liker or Liker()}
+        if any(each.exact for each in likers.values()) and "sampled" not in keys:
+            study["reply"] = "direct"  # it writes no free replies
         study |= {"prompt": "{likes}\n{options}"} | keys
         (tmp_path / "study.yaml").write_text(json.dumps(study))
-        likers = liker if isinstance(liker, dict) else {"liker": liker or Liker()}
         with standing_in(likers):
             done = lmchoice.run(tmp_path / "study.yaml", tmp_path / out, quiet=True)
         tables = {

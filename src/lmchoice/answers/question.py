@@ -71,10 +71,6 @@ class Prompt:
                 f"think must be true or false, got {self.think!r:.60}; a number of tokens goes in "
                 f"{keyword('think_budget')}"
             )
-        if self.think and any(not self.template_args.get(name, True) for name in THINKING_SWITCHES):
-            raise InputError(
-                f"{keyword('think')} and the template's arguments disagree on thinking"
-            )
         if self.raw and self.needs_template:
             raise InputError(
                 "a raw prompt skips the chat template, so it takes no system message, "

@@ -1,7 +1,7 @@
 """The best way in which a backend can answer a question."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from lmchoice.answers.contract import Backend, Model, Rendered
@@ -42,6 +42,8 @@ def route(
             "samples: give one budget"
         )
     previews = {d: (backend.preview(requests[0]), requests) for d, requests in sampled.items()}
+    for shown, requests in (pair for pair in previews.values() if pair[0].unasked_thinking):
+        requests[:] = [replace(each, think_budget=shown.unasked_thinking) for each in requests]
     if is_free:
         estimated = {d: backend.preview(sampling.requests(question, d, 1)[0]) for d in scored}
         return Route(None, (), estimated, previews)

@@ -55,7 +55,7 @@ def free_key(source: Source, prompt: Rendered, task: Task) -> str:
     question, sampling, request = task.question, task.sampling, task.request
     event = question.options, question.aliases, question.meanings, question.stop, question.extract
     reading = question.reply == "direct", question.forces_position, question.rules_out_list
-    forced = question.prompt.think and question.prompt.prefill, question.prompt.cue, task.budgets
+    forced = _forced(question.prompt), task.budgets
     extent = request.default_cap or request.max_tokens, sampling.margin, sampling.max_replies
     asked = [_weights(source), prompt.tokens, _setting(task.decoding), request.own_seed]
     methods = _FREE_METHOD, _NATURAL_EVENT
@@ -68,9 +68,10 @@ def reply_key(source: Source, rendered: Rendered, request: Request) -> str:
     local = None if source.endpoint else _SAMPLING_METHOD
     # A default cap goes by its name: it grows with the options, which do not change a reply.
     cap = request.default_cap or request.max_tokens
-    return key_of(
-        "reply", [local, _weights(source), asked, _setting(request.decoding), cap, request.seed]
-    )
+    think = [{"think_budget": request.think_budget}] if request.prompt.think else []
+    forced = [{"forced": texts}] if local and any(texts := _forced(request.prompt)) else []
+    asked_how = [_setting(request.decoding), cap, request.seed, *think, *forced]
+    return key_of("reply", [local, _weights(source), asked, *asked_how])
 
 
 def format_1_caps(question: Question) -> list[int]:
@@ -122,6 +123,11 @@ def _prompt(prompt: Prompt) -> dict[str, object]:
         "template_args": dict(prompt.template_args),
         **({"history": [list(turn) for turn in prompt.history]} if prompt.history else {}),
     }
+
+
+def _forced(prompt: Prompt) -> tuple[str, str]:
+    """The texts that are written into a local model's reply, and so are not in its prompt."""
+    return prompt.prefill if prompt.think else "", prompt.cue
 
 
 def _setting(decoding: Decoding) -> object:

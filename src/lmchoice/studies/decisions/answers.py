@@ -103,7 +103,7 @@ class Answers:
         """Valid replies by position, if choices were sampled."""
         return (
             None
-            if self.entry["kind"] == "exact"
+            if self.entry["kind"] != "sampled"
             else np.rint(self.joint * self.data["study"]["samples"])
         )
 

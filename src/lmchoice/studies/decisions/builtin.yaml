@@ -39,6 +39,11 @@ dimensions: 32
 choices: exact  # where the backend allows; or `sampled`
 samples: 1  # replies to each presentation, if sampled
 max_tokens: null  # of such a reply
+# A reasoning model deliberates before each choice, for up to think_budget tokens (null is 2,048).
+# In place of exact choices, it then gives the mean over so many traces.
+think: false
+think_budget: null
+traces: 4
 stop: [end, newline, ".", ",", ")", ":"]
 precision: auto
 template_args: {}

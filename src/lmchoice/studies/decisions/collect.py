@@ -102,9 +102,12 @@ def _arms(
             exact = study.choices == "exact" and all(
                 backend.exact_for(Decoding(t)) for t in study.temperatures
             )
+            supported = backend.capabilities.supported_params
+            if study.think and backend.capabilities.served:
+                exact, supported = False, supported - {"prefill"}
             for variant in study.prompts:
                 texts = study.texts(variant)
-                if texts.prefill and "prefill" not in backend.capabilities.supported_params:
+                if texts.prefill and "prefill" not in supported:
                     texts = texts.model_copy(update={"prefill": None})
                     notes.append(f"{model.label} takes no prefill, so it was asked without one.")
                 arms.append(Arm(model, variant.name, texts, exact))
@@ -185,6 +188,8 @@ def _answers(
     """An entry for each block and temperature, with a response to each presentation."""
     remaining, entries = iter(outcomes), []
     for block in blocks:
+        thinks = any(cell and cell.question.prompt.think for cell in block.cells)
+        scored = "estimated" if thinks else "exact"
         read: list[list[Distribution] | None] = []
         for cell in block.cells:
             if cell and (outcome := next(remaining, None)):
@@ -205,10 +210,10 @@ def _answers(
                     "context": block.context,
                     "form": block.form,
                     "assessed_at": block.assessed_at,
-                    "kind": "exact" if block.arm.exact else "sampled",
+                    "kind": scored if block.arm.exact else "sampled",
                     "source": first and asdict(first.source),
                     "example": first and first.prompt.text,
-                    "notes": first.prompt.notes if first else (),
+                    "notes": list(dict.fromkeys(n for d in found if d for n in d.prompt.notes)),
                     "joint": [d and d.joint.tolist() for d in found],
                     "missed": [
                         [number, text, times, why]
@@ -216,6 +221,25 @@ def _answers(
                         for text, times, why in (d.sample.replies if d and d.sample else ())
                         if not isinstance(why, int)
                     ],
+                    **(_thinking(found) if thinks else {}),
                 }
             )
     return entries
+
+
+def _thinking(found: Sequence[Distribution | None]) -> dict[str, Any]:
+    """Each presentation's intervals, summed variance and first trace; and counts of replies."""
+    return {
+        "intervals": [d and d.interval and [ends.tolist() for ends in d.interval] for d in found],
+        "variances": [
+            d.estimate.share_variances(d.joint).sum() if d and d.estimate and d.valid_mass else 0.0
+            for d in found
+        ],
+        "replies": sum(d.sample.size for d in found if d and d.sample),
+        "thoughts_cut": sum(d.sample.thoughts_cut for d in found if d and d.sample),
+        "traces": [
+            {"presentation": number, **d.sample.traces[0].to_dict(d.options)}
+            for number, d in enumerate(found, 1)
+            if d and d.sample and d.sample.traces
+        ],
+    }

@@ -65,6 +65,8 @@ def agreements(first: Answers, second: Answers | None = None) -> dict[str, Float
                 alike, (counts[rows] * (counts[rows] - 1)).sum(axis=1) / np.maximum(n * (n - 1), 1)
             )
             np.fill_diagonal(both, n > 1)
+        elif second is None and "variances" in first.entry:  # so does an estimate's noise
+            alike -= np.diag(np.take(first.entry["variances"], rows))
         for place, (values, pairs) in enumerate([(alike, same), (alike, ~same), (p @ q.T, ~same)]):
             if (pairs & both).any():
                 found[place, menu] = values[pairs & both].mean()

@@ -8,7 +8,7 @@ from itertools import product
 
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.question import Prompt, Question
-from lmchoice.answers.replies import Request, Sampling
+from lmchoice.answers.replies import Request, Sampling, as_budgets
 from lmchoice.decisions.data import CONTEXTS, Context
 from lmchoice.errors import InputError
 from lmchoice.runner.cells import AskCell, TextCell
@@ -26,7 +26,7 @@ class Arm:
     model: ModelRef
     prompt: str
     texts: Texts
-    exact: bool
+    exact: bool  # its choices are scored, after any thinking, and not counted
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Questions:
         for arm, at in product(arms, self.assessed_at):
             # One exact pass gives every temperature, so there the frozen set costs nothing more.
             everywhere = at == self.frozen_at and (
-                arm.exact or self.study.assessments != "regenerated"
+                (arm.exact and not self.study.think) or self.study.assessments != "regenerated"
             )
             texts = [said.get((arm, at, item), "") for item in range(len(self.stimuli.items))]
             yield self._block(
@@ -118,6 +118,14 @@ class Questions:
                 self.study.temperatures if everywhere else (at,),
                 texts,
             )
+
+    def _sampling(self, arm: Arm, seed: int) -> Sampling:
+        """A fixed number of traces, so that the choices do not decide how many there are."""
+        study = self.study
+        budgets = as_budgets(study.think_budget, study.think)
+        if arm.exact and study.think:
+            return Sampling(None, seed, study.max_tokens, budgets, 0, study.traces)
+        return Sampling(None if arm.exact else study.samples, seed, study.max_tokens, budgets)
 
     def _block(
         self,
@@ -145,11 +153,12 @@ class Questions:
                 own.system,
                 own.prefill or "",
                 study.template_args,
+                think=study.think,
             )
             # The same prompt again must get replies of its own, not the stored ones.
             seed = (study.seed * 1_000_003 + repeats[options]) % 2**63
             repeats[options] += 1
-            sampling = Sampling(None if arm.exact else study.samples, seed, study.max_tokens)
+            sampling = self._sampling(arm, seed)
             cell = AskCell(arm.model, Question(prompt, labels, study.stop), decodings, sampling)
             cells.append(cell if all(texts[i] for i in shown) else None)
         return Block(arm, context, form, assessed_at, temperatures, cells)

@@ -26,6 +26,7 @@ from lmchoice.report.parts import (
     tabled,
 )
 from lmchoice.report.prose import counted, listed, unread_replies, versions
+from lmchoice.report.traces import trace_parts
 from lmchoice.store.folder import RunFolder
 from lmchoice.studies.decisions.answers import Answers, read_answers
 from lmchoice.studies.decisions.design import dominance, has_dominant
@@ -58,6 +59,7 @@ def build_report(folder: RunFolder) -> Report:
         Section("Temperature", _temperature(tables)),
         Section("Why ω might be below α", _explanations(tables)),
         *fitted[1:],
+        Section("Thinking", [*trace_parts(tables["traces"])] if "traces" in tables else []),
         Section("Valid mass and missing replies", _missing(data, tables)),
         Section("Provenance", _provenance(data, everything, tables)),
     ]
@@ -95,6 +97,11 @@ def _cautions(data: dict[str, Any], tables: Tables) -> list[str]:
             "rules, may help."
         )
     found += filter(None, [_unread(data)])
+    if cut := sum(entry.get("thoughts_cut", 0) for entry in data["answers"]):
+        found.append(
+            f"{cut:,} of {sum(entry.get('replies', 0) for entry in data['answers']):,} traces met "
+            "the budget for thinking, and were cut. `think_budget` lets them run longer."
+        )
     if data["assessments"] and not data["dimensions"]:
         found.append(
             "The assessments are all alike, or all missing, so there are no features to fit."
@@ -106,8 +113,9 @@ def _cautions(data: dict[str, Any], tables: Tables) -> list[str]:
 
 def _unread(data: dict[str, Any]) -> str:
     misses, total, shift = Counter[str](), 0, 0.0
-    for entry in (entry for entry in data["answers"] if entry["kind"] == "sampled"):
-        replies = data["study"]["samples"] * sum(joint is not None for joint in entry["joint"])
+    for entry in (entry for entry in data["answers"] if entry["kind"] != "exact"):
+        asked = sum(joint is not None for joint in entry["joint"])
+        replies = entry.get("replies", data["study"]["samples"] * asked)
         for _, _, times, why in entry["missed"]:
             misses[why] += times
         unread = sum(times for _, _, times, _ in entry["missed"])

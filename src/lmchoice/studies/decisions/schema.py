@@ -4,8 +4,16 @@ import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from lmchoice.answers.replies import as_budgets
 from lmchoice.decisions.data import MAX_CONDITIONS, MAX_CONSEQUENCES, Context
 from lmchoice.runner.settings import (
     Distinct,
@@ -103,6 +111,9 @@ class DecisionStudy(Study):
     choices: Literal["exact", "sampled"]
     samples: Annotated[int, Field(ge=1, le=10_000)]
     max_tokens: Annotated[int, Field(ge=1, le=1_000_000)] | None
+    think: bool = False
+    think_budget: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    traces: Annotated[int, Field(ge=2, le=10_000)] = 4
     stop: StopRules
     template_args: TemplateArgs
     exclude: Thresholds
@@ -113,8 +124,15 @@ class DecisionStudy(Study):
     sensitivity: bool
     sampler: SamplerEntry
 
+    @field_validator("think_budget", mode="before")
+    @classmethod
+    def _one_budget(cls, value: object) -> object:
+        """The command gives a list."""
+        return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        as_budgets(self.think_budget, self.think)
         check_distinct(
             [f"{each.label} {each.base_url or ''}".strip() for each in self.models], "model"
         )

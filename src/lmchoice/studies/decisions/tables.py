@@ -26,6 +26,13 @@ def tables(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, pd.
         "inconsistency": consistency.split(everything),
         "changes": consistency.changes(everything),
         "assessments": assessments,
+        "traces": pd.DataFrame(
+            {name: each.labels[name] for name in ("condition", "context", "role")}
+            | trace
+            | {"option": _alternative(each, trace)}
+            for each in everything
+            for trace in each.entry.get("traces", ())
+        ),
         "models": pd.DataFrame(
             filter(None, (each.entry["source"] for each in everything))
         ).drop_duplicates(),
@@ -39,17 +46,25 @@ def tables(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, pd.
     }
 
 
+def _alternative(each: Answers, trace: dict[str, Any]) -> str | None:
+    """The one whose number was the answer."""
+    options, number = each.options[trace["presentation"] - 1], trace["option"]
+    return number and f"{number}. {options[int(number) - 1]}"
+
+
 def _distributions(each: Answers) -> pd.DataFrame:
     """Every presentation is listed. One that was not asked, or is excluded, has blanks."""
     labels = pd.DataFrame({**each.labels, "kind": each.entry["kind"], "menu": each.menu + 1})
     labels["presentation"] = labels.index + 1
+    intervals = each.entry.get("intervals") or [None] * len(labels)
     values = [
-        OptionValues(options, joint, p[: len(options)] if kept else None)
-        for options, joint, p, kept in zip(
-            each.options, each.entry["joint"], each.probabilities, each.kept, strict=True
+        OptionValues(options, joint, p[: len(options)] if kept else None, *ends or ())
+        for options, joint, p, kept, ends in zip(
+            each.options, each.entry["joint"], each.probabilities, each.kept, intervals, strict=True
         )
     ]
-    table = by_option(labels, values, [*labels, "position", "option", "joint", "probability"])
+    columns = [*labels, "position", "option", "joint", "probability"]
+    table = by_option(labels, values, columns + ["lower", "upper"] * ("intervals" in each.entry))
     return table.rename(columns={"option": "alternative"})
 
 

@@ -3,7 +3,7 @@
 kind: numbers
 
 # A line is a base checkpoint and its instruction-tuned twin, as hub ids or folders. Either may be
-# left out, or be served, as in `tuned: openai:gpt-4o`. A line also takes name, base_revision,
+# left out, or be served, as in `tuned: openai:gpt-5.6-luna`. A line also takes name, base_revision,
 # tuned_revision and base_url.
 # `models: paper` lists the 18 lines of Ansari (arXiv:2610.36178).
 models:
