@@ -104,7 +104,7 @@ def test_what_is_skipped_moves_no_option_by_a_ten_thousandth(vocabulary, seed, m
     truth, model = brute_force(seed, tuple(OPTIONS)), Scripted(vocabulary, wild_weights(seed))
     together = lmchoice.sweep(model, "Q:", OPTIONS, decodings=SETTINGS)
     model.read = 0
-    alone = lmchoice.pick(model, "Q:", OPTIONS)
+    alone = lmchoice.pick(model, "Q:", OPTIONS, reply="direct")
     for d, expected in zip([alone, *together], [truth[0], *truth], strict=True):
         np.testing.assert_allclose(d.joint, expected, rtol=1e-4, atol=0)
     assert truth[0].all()

@@ -76,7 +76,7 @@ def test_the_joint_is_the_mean_over_orders_by_option(tiny_folder, tiny_model, la
     np.testing.assert_allclose(one.joint, expected[0], rtol=1e-3)
     np.testing.assert_allclose(every.joint, np.mean(expected, axis=0), rtol=1e-3)
     bounded = lmchoice.pick(tiny_model, TEXT, options, labels=labels, orders=3, tolerance=1e-6)
-    exact = lmchoice.pick(tiny_model, TEXT, options, labels=labels, orders=3)
+    exact = lmchoice.pick(tiny_model, TEXT, options, labels=labels, orders=3, reply="direct")
     assert (exact.joint <= bounded.ceiling * 1.001).all()
 
 
@@ -126,7 +126,9 @@ def test_sampled_orders_are_pooled_and_set_beside_their_noise():
 
 def test_orders_with_no_answer_give_nulls_and_never_nan():
     liker = Liker(position={0: 1.0}, content={"fig": 1.0}, babble=1.5)
-    d = lmchoice.pick(liker, TEXT, FRUIT[:3], labels="letters", orders="all", temperature=0)
+    d = lmchoice.pick(
+        liker, TEXT, FRUIT[:3], labels="letters", orders="all", temperature=0, reply="direct"
+    )
     audit = json.loads(json.dumps(d.to_dict(), allow_nan=False))["audit"]
     assert (audit["unanswered"], audit["flip_rate"]) == (4, 0)
     known = [name for name, found in audit["preference"].items() if found is not None]
@@ -205,7 +207,7 @@ def test_twin_options_are_told_apart_in_the_audit():
 
 def test_a_barely_answered_order_has_no_verdict_unless_a_stop_is_given():
     liker = Liker(content={"fig": 2.0}, position={0: 1.0, 1: -9.0}, babble=4.0)
-    asked = {"labels": "letters", "orders": "all"}
+    asked = {"labels": "letters", "orders": "all", "reply": "direct"}
     audit = lmchoice.pick(liker, TEXT, FRUIT[:2], **asked).audit
     assert (audit.modes, audit.flip_rate, audit.pull("content")) == (["fig", None], None, None)
     strict = lmchoice.pick(liker, TEXT, FRUIT[:2], **asked, stop="end").audit

@@ -38,7 +38,7 @@ def tokenizer(tiny_folder):
 
 
 def joint(model, **options):
-    return lmchoice.pick(model, *ASKED, **options).joint
+    return lmchoice.pick(model, *ASKED, **{"reply": "direct"} | options).joint
 
 
 def revision(model):
@@ -215,7 +215,7 @@ def test_a_result_is_for_the_model_as_it_is_now(network, tokenizer, change):
 def test_a_disabled_adapter_gives_the_base_model(network, tokenizer, tiny_model):
     model = lora(network)
     live = lmchoice.load(model, tokenizer=tokenizer)
-    adapted = lmchoice.pick(live, *ASKED)
+    adapted = lmchoice.pick(live, *ASKED, reply="direct")
     with model.disable_adapter():
         np.testing.assert_allclose(joint(live), joint(tiny_model), rtol=1e-3)
     assert not np.allclose(adapted.joint, joint(tiny_model), rtol=0.05, atol=0)
@@ -254,7 +254,9 @@ def test_a_folder_reuses_results_only_for_the_same_weights(
     network, tokenizer, tmp_path, monkeypatch
 ):
     def asked(live):
-        results = lmchoice.pick_many(live, [ASKED[0], "Pick"], ASKED[1], out=tmp_path, quiet=True)
+        results = lmchoice.pick_many(
+            live, [ASKED[0], "Pick"], ASKED[1], out=tmp_path, reply="direct"
+        )
         return results[0].joint
 
     live = lmchoice.load(network, tokenizer=tokenizer)
@@ -331,9 +333,9 @@ WRAPPERS = {
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_wrappers_change_nothing(network, tokenizer, wrapper, request):
     model = lora(network)
-    expected = lmchoice.pick(lmchoice.load(model, tokenizer=tokenizer), *ASKED)
+    expected = lmchoice.pick(lmchoice.load(model, tokenizer=tokenizer), *ASKED, reply="direct")
     wrapped = lmchoice.load(WRAPPERS[wrapper](model, request), tokenizer=tokenizer)
-    result = lmchoice.pick(wrapped, *ASKED)
+    result = lmchoice.pick(wrapped, *ASKED, reply="direct")
     np.testing.assert_array_equal(result.joint, expected.joint)
     assert result.source == expected.source
 
@@ -342,7 +344,7 @@ def test_wrappers_change_nothing(network, tokenizer, wrapper, request):
 def test_a_model_runs_in_its_own_dtype(network, tokenizer, dtype):
     live = lmchoice.load(network, tokenizer=tokenizer)
     network.to(getattr(torch, dtype))
-    assert lmchoice.pick(live, *ASKED).source.precision == dtype
+    assert lmchoice.pick(live, *ASKED, reply="direct").source.precision == dtype
     assert live.tree_logits is tree_pass
     assert_first_tokens_are(live, network, tokenizer, rtol=1e-4 if dtype == "float64" else 0.1)
 
@@ -354,7 +356,8 @@ def test_offloaded_weights_are_run_and_hashed(tiny_folder, tokenizer, tmp_path, 
     read = partial(AutoModelForCausalLM.from_pretrained, tiny_folder)
     network = read(device_map=places | {on_disk: "disk"}, offload_folder=tmp_path)
     result, expected = (
-        lmchoice.pick(lmchoice.load(n, tokenizer=tokenizer), *ASKED) for n in (network, read())
+        lmchoice.pick(lmchoice.load(n, tokenizer=tokenizer), *ASKED, reply="direct")
+        for n in (network, read())
     )
     np.testing.assert_allclose(result.joint, expected.joint, rtol=1e-3)
     assert result.source == expected.source
@@ -374,7 +377,7 @@ def test_a_live_model_is_never_freed_or_sent_away(network, tokenizer, tiny_model
 
 def test_mistakes_say_what_to_do(network, tokenizer, tiny_folder):
     with pytest.raises(InputError, match=r"lmchoice.load\(network, tokenizer=tokenizer\)"):
-        lmchoice.pick(network, *ASKED)
+        lmchoice.pick(network, *ASKED, reply="direct")
     with pytest.raises(InputError, match="needs its transformers tokenizer"):
         lmchoice.load(network)
     with pytest.raises(InputError, match="goes with a live model"):

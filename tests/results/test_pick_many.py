@@ -29,7 +29,8 @@ def assert_as_picked(results, model, prompts, options, **keywords):
 @pytest.mark.parametrize(
     "keywords",
     [
-        {},
+        {"reply": "direct"},
+        {"max_tokens": 3, "max_replies": 20},
         {"system": "Say {this} {{so}}.", "prefill": "{x}: ", "temperature": 0.7, "top_k": 300},
         {"stop": "end", "aliases": {1: "cat"}},
         {"samples": 5, "seed": 3, "max_tokens": 2},
@@ -66,7 +67,7 @@ def test_messages_may_be_a_template_or_a_column(tiny_model, tmp_path):
     pd.DataFrame({"messages": chats}).to_csv(tmp_path / "a.csv", index=False)
     pd.DataFrame({"prompt": chats}).to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     for table, prompt in (frame, template), *((file, None) for file in tmp_path.iterdir()):
-        results = lmchoice.pick_many(tiny_model, table, [1, 2], prompt=prompt, quiet=True)
+        results = lmchoice.pick_many(tiny_model, table, [1, 2], prompt=prompt, reply="direct")
         assert_as_picked(results, tiny_model, chats, [1, 2])
 
 

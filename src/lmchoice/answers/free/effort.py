@@ -10,12 +10,11 @@ from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import CAPS, DEFAULT_MARGIN, Cost, Request, Sampling
 
-MOST_CUT = 0.15  # while more of the first replies than this meet the default cap, it is doubled
-
-_FIRST_CAP = 128
-_FIRST_ROUND, _FEWEST = 64, 16  # replies; the second where each is long, or has other orders
+_FIRST_CAP = 96
+_MOST_CUT, _MOST_LATE = 0.25, 0.03  # shares of the first replies; see `needs_more_room`
+_FIRST_ROUND, _FEWEST = 48, 16  # replies; the second where each is long, or has other orders
 _MOST_REPLIES = 10_000  # if only a margin is stated
-_DEFAULT_WORK = 6_000  # some ten seconds, for 360M parameters on two cores
+_DEFAULT_WORK = 5_000  # some ten seconds, for 360M parameters on two cores
 _TOKENS_A_STEP = 25  # a step of a small batch takes a CPU as long as so many tokens of a large one
 _GROWTH = 8  # the most, from one round to the next
 _OPENING_TOKENS = 12  # a wrapper and an ending
@@ -94,6 +93,15 @@ class Task:
     @property
     def _most(self) -> int:
         return self.sampling.max_replies or _MOST_REPLIES
+
+
+def needs_more_room(cut: float, late: float) -> bool:
+    """Whether to double the default cap, from two shares of the replies.
+
+    So many were `cut`; and so many would have been read otherwise under half of the cap, which
+    shows that this model's answers can come `late`.
+    """
+    return cut > _MOST_CUT or min(cut, late) > _MOST_LATE
 
 
 def work(tokens: int, steps: int) -> float:

@@ -104,7 +104,7 @@ class Places:
     """Finds lead-ins in the replies to one question. Those that are alike are one object."""
 
     def __init__(self, question: Question, spellings: Spellings) -> None:
-        self._spellings, self._reader = spellings, Reader(question)
+        self._spellings, self.reader = spellings, Reader(question)
         self._probes = list(enumerate(question.options))[-2:]
         self._found: dict[tuple[Tokens, int], LeadIn | None] = {}
 
@@ -124,7 +124,7 @@ class Places:
         after_word = before[-1:].isascii() and before[-1:].isalnum()
         closers = _closers(text)
         for option, name in self._probes:
-            reading = self._reader.read(f"{text}{' ' * after_word}{name}{closers}")
+            reading = self.reader.read(f"{text}{' ' * after_word}{name}{closers}")
             if reading.answer != option or reading.span is None or reading.span[0] < len(text):
                 return None
         firsts = self._spellings.spaced if after_word else self._spellings.onward[()]

@@ -92,15 +92,29 @@ class _Run:
         return self._drafts
 
     def lengthened(self) -> list[Draft]:
-        """Those that were cut, with twice the cap, if there are too many in the first round."""
+        """Those that were cut, with twice the cap, if the first round shows a need."""
         cut = [draft for draft in self._drafts if not draft.has_ended]
         most = self.task.request.max_tokens
-        if self._count or self._cap == most or len(cut) <= effort.MOST_CUT * len(self._drafts):
+        if self._count or self._cap == most or not cut:
+            return []
+        late = np.mean(list(map(self._answers_late, self._drafts)), dtype=float)
+        if not effort.needs_more_room(len(cut) / len(self._drafts), float(late)):
             return []
         self._cap = min(2 * self._cap, most)
         for draft in self._drafts:
             draft.cap = self._cap
         return cut
+
+    def _answers_late(self, draft: Draft) -> bool:
+        start = draft.start or 0
+        if len(draft.tokens) <= (half := start + self._cap // 2):
+            return False
+        reply, read = draft.reply(), self._places.reader.read
+        answers = {
+            read(reply.text, reply.finish).answer,
+            read(draft.text(start, half), "length").answer,
+        }
+        return len(answers) > 1 and any(isinstance(each, int) for each in answers)
 
     def find_places(self) -> list[LeadIn]:
         self._found = []

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+# oneDNN repacks its second operand on every call. With so many rows, let that be the input.
+_FEW_ROWS = range(8, 33)
+
 
 def has_onednn() -> bool:
     return (
@@ -40,6 +43,9 @@ def _suits_onednn(layer: nn.Module) -> bool:
 
 def _onednn_forward(layer: Any, x: Tensor) -> Tensor:
     weight = layer.weight.T if type(layer) is Conv1D else layer.weight
+    if layer.bias is None and x.numel() // x.shape[-1] in _FEW_ROWS:
+        flipped = onednn_linear(x.reshape(-1, x.shape[-1]), None, weight)
+        return flipped.T.contiguous().view(*x.shape[:-1], -1)
     return onednn_linear(weight, layer.bias, x)
 
 

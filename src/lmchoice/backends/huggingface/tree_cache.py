@@ -16,8 +16,8 @@ from lmchoice.backends.huggingface.passes import Block, Budget, forward
 from lmchoice.backends.huggingface.tree_pass import Chunk, Nodes, sees_whole_paths
 
 _MOST_SLOTS = 2**17
-# Queries in a block of attention. Neighbours in a tree share most keys, and those of replies few.
-_TREE_BLOCK, _TIP_BLOCK = 16, 1
+# Queries in a block of attention. Neighbours in a tree share most keys, and replies fewer.
+_TREE_BLOCK, _TIP_BLOCK = 16, 8
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values, each [slots, heads, width]
 
