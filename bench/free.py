@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import torch
@@ -34,8 +35,8 @@ QUESTIONS = {
     "planet": ("Which planet is the largest?\nA. Mars\nB. Jupiter\nC. Venus\nD. Saturn", "ABCD"),
 }
 REASONED = (
-    "A shop sells pens in packs of 6 and pencils in packs of 4. Ann buys 5 packs and gets 24 items. "
-    'Did she buy more pens than pencils? Reason step by step, then end with "Verdict: yes" or '
+    "A shop sells pens in packs of 6 and pencils in packs of 4. Ann buys 5 packs and gets 24 "
+    'items. Did she buy more pens than pencils? Reason step by step, then end with "Verdict: yes" or '
     '"Verdict: no".'
 )
 
@@ -89,28 +90,27 @@ def sampler(_):
 
 
 def llamacpp(scratch):
-    """Its C API's parallel decoding: one prompt, shared by all sequences, in float32."""
-    if shutil.which("llama-batched") is None:
-        print("llama-batched is not on PATH, so llama.cpp is left out")
+    """Its parallel decoding over one shared prompt, in float32.
+
+    It is timed on as many tokens as our replies hold, in full batches and with no sampling.
+    """
+    if shutil.which("llama-batched-bench") is None:
+        print("llama-batched-bench is not on PATH, so llama.cpp is left out")
         return
     from tests.gguf_file import write_gguf
 
     model, (text, options) = load(MEDIUM), QUESTIONS["number"]
-    prompt, file = model.render(Prompt(text)), write_gguf(MEDIUM, scratch / "model.gguf")
-    flags = {"-m": file, "-p": prompt.text, "-np": 200, "-n": len(prompt.tokens) + 40, "-t": 2}
-    flags |= {"--temp": 1, "--top-k": 0, "--top-p": 1}
-    command = ["llama-batched", "-kvu", *(str(each) for pair in flags.items() for each in pair)]
-    said = subprocess.run(command, capture_output=True, errors="replace", check=True)
-    [line] = (each for each in (said.stdout + said.stderr).splitlines() if "decoded" in each)
-    theirs = float(line.partition(" in ")[2].split()[0])
     start = time.perf_counter()
-    lmchoice.pick(model, text, options, samples=200, max_tokens=40)
-    print(f"llama.cpp: {line.strip()}")
+    d = lmchoice.pick(model, text, options, samples=200, max_tokens=40)
+    ours, encode = time.perf_counter() - start, model.codec.encode_plain
+    tokens = sum(times * len(encode([reply])[0]) for reply, times, _ in d.sample.replies)
+    flags = {"-m": write_gguf(MEDIUM, scratch / "model.gguf"), "-t": 2, "-c": 8192, "-npl": 200}
+    flags |= {"-npp": len(d.prompt.tokens), "-ntg": tokens // 200, "--output-format": "jsonl"}
+    command = ["llama-batched-bench", "-pps", "-kvu", *map(str, chain(*flags.items()))]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    theirs = json.loads(said[said.rindex("{") :])["t"]
     verdict(
-        "the same replies, against llama.cpp",
-        theirs / (time.perf_counter() - start),
-        "x",
-        at_least=2,
+        f"{tokens:,} tokens, against llama.cpp's {theirs:.1f} s", theirs / ours, "x", at_least=1
     )
 
 

@@ -12,7 +12,7 @@ from lmchoice.answers.replies import CAPS, DEFAULT_MARGIN, Cost, Request, Sampli
 
 _FIRST_CAP = 96
 _MOST_CUT, _MOST_LATE = 0.25, 0.03  # shares of the first replies; see `needs_more_room`
-_FIRST_ROUND, _FEWEST = 48, 16  # replies; the second where each is long, or has other orders
+_FIRST_ROUND, _FEWEST = 40, 16  # replies; the second where each is long, or has other orders
 _MOST_REPLIES = 10_000  # if only a margin is stated
 _DEFAULT_WORK = 5_000  # some ten seconds, for 360M parameters on two cores
 _TOKENS_A_STEP = 25  # a step of a small batch takes a CPU as long as so many tokens of a large one

@@ -15,7 +15,7 @@ from transformers.masking_utils import sdpa_mask
 from lmchoice.backends.huggingface.linear import has_onednn, onednn_linear
 
 _NAME = "lmchoice_sdpa"
-_WORTH_A_TRUNK = 8192  # queries times keys; below this its extra calls cost more than they save
+_WORTH_A_TRUNK = 512  # blocks times keys; below this its extra calls cost more than they save
 _CACHED_SCORES = 2**19  # worked on at a time, so that they stay in the processor's cache
 
 
@@ -62,7 +62,7 @@ class BlockAttention:
         self._new = slots[-count:]
         in_trunk = visible.all(0)
         in_trunk[-count:] = False  # so that every query has a key of its own
-        in_trunk &= in_trunk.sum() * count >= _WORTH_A_TRUNK
+        in_trunk &= in_trunk.sum() * count >= _WORTH_A_TRUNK * block
         # One more, whose score is replaced by that of the query's own keys.
         self._trunk = torch.cat([slots[in_trunk], slots[-1:]]) if in_trunk.any() else None
 

@@ -17,7 +17,7 @@ from lmchoice.backends.huggingface.tree_pass import Chunk, Nodes, sees_whole_pat
 
 _MOST_SLOTS = 2**17
 # Queries in a block of attention. Neighbours in a tree share most keys, and replies fewer.
-_TREE_BLOCK, _TIP_BLOCK = 16, 8
+_TREE_BLOCK, _TIP_BLOCK = 16, 4
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values, each [slots, heads, width]
 
