@@ -36,8 +36,8 @@ QUESTIONS = {
 }
 REASONED = (
     "A shop sells pens in packs of 6 and pencils in packs of 4. Ann buys 5 packs and gets 24 "
-    'items. Did she buy more pens than pencils? Reason step by step, then end with "Verdict: yes" or '
-    '"Verdict: no".'
+    "items. Did she buy more pens than pencils? Reason step by step, then end with "
+    '"Verdict: yes" or "Verdict: no".'
 )
 
 
@@ -130,14 +130,12 @@ def gain(name, text, options, count, length, target, **keywords):
         d.effective_replies / (count * d.valid_mass),
         seconds["generate"] / seconds["ours"],
     )
-    print(
-        f"{name}: valid mass {d.valid_mass:.2f}, {variance:.1f}x less variance, {speed:.1f}x the speed"
-    )
+    print(f"{name}: valid mass {d.valid_mass:.2f}; variance / {variance:.1f}; speed x {speed:.1f}")
     verdict(f"  for equal error, {text[:45]!r}", variance * speed, "x", at_least=target)
 
 
 def equal_error(_):
-    for question in "number", "coin":
+    for question in "number", "review":
         gain(OLMO, *QUESTIONS[question], 128, 40, 5)
 
 
@@ -158,7 +156,7 @@ def default(_):
 
 def agreement(_):
     """An estimate from 200 replies, against 500 others that are counted, under the same cap."""
-    for name, decoding in (SMALL, {"temperature": 0.7}), (OLMO, {}):
+    for name, decoding in (SMALL, {"temperature": 0.7}), (MEDIUM, {}):
         model = load(name)
         for question, (text, options) in QUESTIONS.items():
             asked = model, text, list(options)

@@ -36,6 +36,11 @@ def tiny_model(tiny_folder):
 
 
 @pytest.fixture(scope="session")
+def thinker_folder(tmp_path_factory):
+    return tiny.save_thinker(tmp_path_factory.mktemp("thinker"))
+
+
+@pytest.fixture(scope="session")
 def shared():
     """Outside data that the repository may not hold."""
     folder = Path(__file__).parents[2] / "shared" / "data"

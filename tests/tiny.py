@@ -2,9 +2,11 @@
 
 import io
 
+import numpy as np
 import sentencepiece
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaTokenizer, TokenizersBackend
 
 CORPUS = [
@@ -159,6 +161,59 @@ def save(folder, kind="llama", tokenizer=None, edit=None, seed=0, **changes):
                 weight.normal_(0, 0.25)
         if edit:
             edit(network)
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+# By whether its switch is on, and whether the prompt has a "?": each reply, and its share of ten.
+TAUGHT = {
+    (False, True): {"1": 7, "2.": 3},
+    (False, False): {"1": 1, "I pick 1.": 3, "I pick 2.": 5, "Hm.": 1},
+    (True, None): {
+        "<think>so</think>\n\nI pick 1.": 5,
+        "<think>red river cat swim by a fish</think>\n\nI pick 2.": 5,
+    },
+}
+
+
+def save_thinker(folder):
+    """Trained for a few seconds to give `TAUGHT` to any prompt. Cut short, it says 1."""
+    switch = "{% if not enable_thinking %}={% endif %}"
+    tokenizer, random = byte_tokenizer(CHAT + switch), np.random.default_rng(0)
+    torch.manual_seed(0)
+    config = config_for("llama", tokenizer, sliding_window=None, max_position_embeddings=2048)
+    network = AutoModelForCausalLM.from_config(config)
+    cut = [f"<think>{'red river cat'[:n]}\n</think>\n\nI pick 1." for n in (0, 3, 9, 13)]
+    pairs = [
+        (thinks, asks, reply)
+        for (thinks, asks), replies in TAUGHT.items()
+        for reply, times in replies.items()
+        for _ in range(times)
+    ]
+
+    def example(thinks, asks, reply):
+        words = " ".join(random.choice(["cat", "red", "A.", "1", "2.", "x"], random.integers(1, 5)))
+        turns = [{"role": "user", "content": words + "?" * (asks or (thinks and len(words) % 2))}]
+        chat = tokenizer.apply_chat_template(
+            turns, add_generation_prompt=True, tokenize=False, enable_thinking=thinks
+        )
+        given, close, rest = reply.rpartition("\n</think>\n\n")
+        parts = [chat, given, close, rest + "<|done|>"]
+        *forced, own = (tokenizer.encode(each, add_special_tokens=False) for each in parts)
+        forced = [token for part in forced for token in part]
+        return torch.tensor(forced + own), torch.tensor([-100] * len(forced) + own)
+
+    optimiser = torch.optim.Adam(network.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.01, 200)
+    for _ in range(200):
+        examples = [example(*each) for each in pairs + [(True, None, reply) for reply in cut]]
+        ids, labels = zip(*examples, strict=True)
+        padded = pad_sequence(ids, True), pad_sequence(labels, True, -100)
+        network(input_ids=padded[0], labels=padded[1]).loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+        for step in optimiser.step, optimiser.zero_grad, schedule.step:
+            step()
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

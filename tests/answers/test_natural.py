@@ -198,7 +198,7 @@ WITHOUT_WINDOW = {"mistral": {"sliding_window": 200}, "gemma3_text": {"sliding_w
 @pytest.mark.parametrize("kind", [*tiny.TREE, "lfm2", "mamba", "bloom"])
 @pytest.mark.slow
 def test_rounds_give_what_plain_passes_do(tmp_path, kind, monkeypatch):
-    monkeypatch.setattr(block_attention, "_WORTH_A_TRUNK", 100)
+    monkeypatch.setattr(block_attention, "_WORTH_A_TRUNK", 6)
     model = lmchoice.load(tiny.save(tmp_path, kind, **WITHOUT_WINDOW.get(kind, {})))
     asked = "Pick {options} by the red river", ["7", "cat", "17"]
     found = [lmchoice.pick(model, *asked, orders=3).audit.joint]

@@ -5,6 +5,7 @@ import socket
 from functools import partial
 
 import jobs
+import pandas as pd
 import pytest
 import tiny
 
@@ -121,3 +122,13 @@ def test_calibration_fits_are_the_same_though_a_worker_is_killed(address, tmp_pa
     lmchoice.check(**asked, out=tmp_path / "alone")
     lmchoice.check(**asked, out=tmp_path / "spread", ray=address)
     assert tables(tmp_path / "spread") == tables(tmp_path / "alone")
+
+
+def test_free_replies_and_thinking_are_those_of_one_process(address, thinker_folder):
+    for asked in {}, {"think": True, "think_budget": [2, 40], "max_replies": 8}:
+        here, there = (
+            lmchoice.pick_many(thinker_folder, ["cat", "red?"], [1, 2], ray=ray, **asked)
+            for ray in (None, address)
+        )
+        assert "estimated" in set(there.rows.kind)
+        pd.testing.assert_frame_equal(here.distributions, there.distributions, atol=1e-5)

@@ -299,3 +299,18 @@ def test_assessments_are_frozen_or_regenerated(
     assert table(run, "consistency").role.tolist() == roles
     cool, hot = (each.uncertain.pool for each in fitted)
     assert np.array_equal(cool, hot) == (assessments == "frozen")
+
+
+def test_a_model_deliberates_before_it_chooses(thinker_folder, tmp_path, open_report):
+    study = {"kind": "decisions", "models": [thinker_folder], "contexts": ["risky"], "words": False}
+    study |= {"temperatures": [1], "menus": 4, "sizes": [2], "orders": 2, "max_tokens": 8}
+    lotteries = tmp_path / "lotteries.csv"
+    lotteries.write_text("alternative,a,b\nx,0.1,0.9\ny,0.5,0.5\nz,0.8,0.2\nw,0.3,0.7\n")
+    study["task"] = {"lotteries": str(lotteries), "choose": "{options}", "prefill": "I pick"}
+    run = lmchoice.run(study | NO_FITS, tmp_path / "run", think=True, think_budget=30)
+    shares, traces = table(run, "distributions").dropna(), table(run, "traces")
+    assert set(shares.kind) == set(run.rows.kind) == {"estimated"}
+    assert ((shares.lower <= shares.probability) & (shares.probability <= shares.upper)).all()
+    assert traces.thought.str.startswith("<think>").all()
+    assert traces.option.dropna().str.fullmatch(r"[12]\. [w-z]").all()
+    assert "Some traces, and their answers" in open_report(run.path).inner_text("body")

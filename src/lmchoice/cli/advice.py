@@ -61,8 +61,10 @@ def for_replies(d: Distribution) -> list[str]:
     misses = d.sample.misses if d.sample else {}
     if misses and max(misses, key=misses.__getitem__) in ("truncated", "empty"):
         return ["Give replies more room with --max-tokens. A model's reasoning counts against it."]
+    cued = "Have every reply end in an answer: --cue Answer:"
     return [
         "Ask for one of the options and nothing else.",
+        *([cued] if d.estimate and not (d.question.prompt.cue or d.question.extract) else []),
         "If these do hold answers, say where with --extract, or name them with --alias.",
     ]
 

@@ -33,8 +33,8 @@ def show(model: Backend, results: Sequence[Distribution], every_option: bool) ->
         console.print(summary_table("setting", [(str(d.decoding), d) for d in results]))
     if curve := wording.curve(own):
         console.print("\n" + "\n".join(curve), soft_wrap=True)
-    if own.sample and (own.estimate or own.sample.traces):
-        console.print("\n" + "\n".join(wording.examples(own)), style="dim", soft_wrap=True)
+    if own.sample and (own.estimate or own.sample.traces) and (read := wording.examples(own)):
+        console.print("\n" + "\n".join(read), style="dim", soft_wrap=True)
     if own.audit:
         console.print(f"\nAt {own.decoding}:" if len(results) > 1 else "")
         console.print("\n".join(wording.audited(own)), soft_wrap=True)

@@ -11,7 +11,7 @@ from lmchoice.answers.question import Question
 from lmchoice.answers.replies import CAPS, DEFAULT_MARGIN, Cost, Request, Sampling
 
 _FIRST_CAP = 96
-_MOST_CUT, _MOST_LATE = 0.25, 0.03  # shares of the first replies; see `needs_more_room`
+_MOST_CUT, _MOST_LATE, _ENOUGH_LONG = 0.15, 0.03, 0.1  # see `needs_more_room`
 _FIRST_ROUND, _FEWEST = 40, 16  # replies; the second where each is long, or has other orders
 _MOST_REPLIES = 10_000  # if only a margin is stated
 _DEFAULT_WORK = 5_000  # some ten seconds, for 360M parameters on two cores
@@ -95,13 +95,14 @@ class Task:
         return self.sampling.max_replies or _MOST_REPLIES
 
 
-def needs_more_room(cut: float, late: float) -> bool:
-    """Whether to double the default cap, from two shares of the replies.
+def needs_more_room(cut: float, long: float, late: float) -> bool:
+    """Whether to double the default cap, from three shares of the first replies.
 
-    So many were `cut`; and so many would have been read otherwise under half of the cap, which
-    shows that this model's answers can come `late`.
+    So many were `cut`, and so many ended in the cap's second half: `long`. So many would have been
+    read otherwise under half of the cap, which shows that answers come `late`. With few that are
+    long, nothing shows that they do not.
     """
-    return cut > _MOST_CUT or min(cut, late) > _MOST_LATE
+    return min(cut, late) > _MOST_LATE or (cut > _MOST_CUT and long < _ENOUGH_LONG)
 
 
 def work(tokens: int, steps: int) -> float:

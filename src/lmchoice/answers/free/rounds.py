@@ -97,8 +97,9 @@ class _Run:
         most = self.task.request.max_tokens
         if self._count or self._cap == most or not cut:
             return []
-        late = np.mean(list(map(self._answers_late, self._drafts)), dtype=float)
-        if not effort.needs_more_room(len(cut) / len(self._drafts), float(late)):
+        long = [d for d in self._drafts if len(d.tokens) > (d.start or 0) + self._cap // 2]
+        counts = len(cut), sum(d.has_ended for d in long), sum(map(self._answers_late, long))
+        if not effort.needs_more_room(*(count / len(self._drafts) for count in counts)):
             return []
         self._cap = min(2 * self._cap, most)
         for draft in self._drafts:
@@ -107,8 +108,7 @@ class _Run:
 
     def _answers_late(self, draft: Draft) -> bool:
         start = draft.start or 0
-        if len(draft.tokens) <= (half := start + self._cap // 2):
-            return False
+        half = start + self._cap // 2
         reply, read = draft.reply(), self._places.reader.read
         answers = {
             read(reply.text, reply.finish).answer,

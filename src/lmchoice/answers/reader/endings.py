@@ -15,7 +15,7 @@ _LINE_END = rf"[ \t{EMOJI}]{{0,40}}+(?:\Z|[\r\n]|<[/|]|<(?:eos|end_of_turn|br)>)
 LINE_END = re.compile(rf"[.!。]{{0,3}}+[*_\"”]{{0,3}}+{_LINE_END}")
 CLAUSE_END = re.compile(
     rf"{_LINE_END}|[.,:](?![a-z\d])|,(?=[a-z])|[;!。、—…।]| [!;]| ?\((?!s\))| [-–—] (?![\d.])"
-    r"|です|でした|입니다|分"
+    r"| ?\\[)\]](?=[.!]?\s*(?:\n|\Z))|です|でした|입니다|分"
 )
 _REASON = re.compile(
     r" (?:because|since|as(?! (?:well|long|soon)\b)|due to|given|based on|here|overall|for sure"

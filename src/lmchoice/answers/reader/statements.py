@@ -18,7 +18,8 @@ _I = (
 )
 _CHOICE = re.compile(
     rf"{_I} (?:(?:pick(?:ed)?|cho(?:o)?se|chosen|select(?:ed)?|prefer|say|guess|vote(?: for)?"
-    r"|go(?:ing)? (?:with|for)|opt for|thinking of|recommend)\b:?"
+    r"|go(?:ing)? (?:with|for)|opt for|thinking of|recommend)\b"
+    r"(?: (?:an?|the|my|this) (?:\w{1,12}+ )?(?:number|one|option)(?:, which is|(?=:)))?:?\s{0,9}+"
     rf"|(?:give|rate|score|grade|award|assign|classify|label) "
     rf"(?:this (?!as |at |an? )[a-z]{{1,20}}+ (?=as |at |an? |\d)|{_JUDGED} )?(?:as |at )?"
     r"(?:an? (?:overall )?(?:score|rating|grade) of |a solid )?)"
@@ -27,11 +28,18 @@ _CHOICE = re.compile(
 )
 _MERIT = re.compile(rf"\b{_JUDGED} (?:deserves|earns|gets) (?:an? (?:score|rating) of |a solid )?")
 _CHOICE_GOES_ON = re.compile(r"(?:'s (?:answer|response))? (?:over|rather than|instead of)\b")
+_OCCASION = re.compile(
+    rf"{_CHOICE_GOES_ON.pattern}| (?:for (?:you|now|today|this (?:\w{{1,12}}+ )?\w{{1,12}}+)"
+    r"|this time|at random|randomly)(?=[.!\n]|\Z)"
+)
 _PREFERRED_TO = re.compile(rf"{_CHOICE_GOES_ON.pattern}| to\b")
 _A_NUMBER = re.compile(
-    r"\b(?:here(?:'s| is) )?(?:an?|the|your|my) (?:(?:random(?:ly)?|chosen|generated|lucky) ){0,2}"
-    r"(?:number|integer)(?: (?:i (?:picked|chose)|for you|(?:between|from) \S{1,12} \w{2,3} "
-    r"[-\d,]{1,12}+)){0,2}(?: is:?|:)\s{0,9}+"
+    r"\b(?:here(?:'s| is) |let's say )?(?:an?|the|your|my) "
+    r"(?:(?:random(?:ly)?|chosen|generated|lucky) ){0,2}"
+    r"(?:number|integer)(?: (?:(?:that )?"
+    rf"{_I} (?:pick(?:ed)?|cho(?:o)?se|chosen|select(?:ed)?|thinking of|thought of)"
+    r"|for you|(?:between|from) \S{1,12} \w{2,3} [-\d,]{1,12}+)){0,2}(?: is:?|:)\s{0,9}+"
+    r"|\bhere it is:\s{0,9}+"
     r"|\b(?:between|from) [-\d,]{1,12} (?:and|to) [-\d,]{1,12}:\s{0,9}+"
 )
 _DESCRIPTION = re.compile(
@@ -117,7 +125,7 @@ def _chosen(passage: Passage) -> Iterator[Claim]:
     frames = [_CHOICE] if passage.names.top is None else [_CHOICE, _MERIT, _A_NUMBER]
     for frame in frames:
         for words in frame.finditer(passage.lower):
-            goes_on = _PREFERRED_TO if "prefer" in words[0] else _CHOICE_GOES_ON
+            goes_on = _PREFERRED_TO if "prefer" in words[0] else _OCCASION
             claim = claim_at(passage, words.end(), Rank.STATEMENT, goes_on)
             if claim and passage.begins_clause(words.start()):
                 yield claim
