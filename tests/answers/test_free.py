@@ -119,7 +119,7 @@ def test_replies_that_open_with_an_option_add_no_noise(small):
     table = {"1": (0.3, 1), "2.": (0.001, 2), "I pick 3.": (0.699, 3)}
     d = lmchoice.pick(saying(small, table), "Q:", [1, 2, 3])
     assert d.joint == pytest.approx([0.3, 0.001, 0.699], rel=1e-5)
-    assert d.estimate.opening_mass == pytest.approx(0.301)
+    assert d.estimate.exact_mass == pytest.approx(0.301)
 
 
 @pytest.mark.parametrize(

@@ -119,4 +119,9 @@ def test_a_server_counts_free_replies(tmp_path):
             lmchoice.pick(model, "x", [1, 2], **asked).sample.counts
             for asked in ({"reply": "free"}, {"cue": "Verdict:"}, {"reply": "direct"})
         ]
+        sizes = [
+            lmchoice.pick(model, "x", [1, 2], dry_run=True, **asked).requests
+            for asked in ({"max_replies": 7}, {"margin": 0.05}, {"margin": 0, "max_replies": 500})
+        ]
+    assert sizes == [7, 385, 500]
     np.testing.assert_array_equal(counts, [[50, 50], [50, 50], [50, 0]])

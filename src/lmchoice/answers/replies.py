@@ -1,6 +1,7 @@
 """Replies: what is asked for, and what comes back."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -18,6 +19,7 @@ MAX_SAMPLES = 1_000_000
 CAPS: dict["DefaultCap", int] = {"short": 32, "long": 1024}
 DEFAULT_THINK_BUDGET = 2048
 DEFAULT_MARGIN = 0.05
+USUAL_MOST_REPLIES = 10_000  # if only a margin is stated
 MAX_FREE_REPLIES = 100_000
 _MOST_BUDGETS = 32
 UNASKED_REQUESTS = 10_000  # the most that one job may plan unless its user names a cap
@@ -121,6 +123,13 @@ class Sampling:
                 raise InputError(f"{name} must be from {low} to {high:,}, got {value!r}")
             if value is not None:
                 object.__setattr__(self, name, int(value))
+
+    def to_count(self, usual: int) -> int:
+        """How many replies to take where they are only counted. A margin is at a share of half."""
+        if self.margin is None:
+            return min(usual, self.max_replies or usual)
+        enough = math.ceil((0.98 / max(self.margin, 1e-6)) ** 2)
+        return min(enough, self.max_replies or USUAL_MOST_REPLIES)
 
     def requests(
         self, question: Question, decoding: Decoding, count: int = DEFAULT_SAMPLES

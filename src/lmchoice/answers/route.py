@@ -35,6 +35,7 @@ def route(
     is_free = question.answers_late or question.reply == "free"
     may_score = sampling.samples is None and not (is_free and backend.capabilities.served)
     scored = tuple(d for d in dict.fromkeys(decodings) if may_score and backend.exact_for(d))
+    count = sampling.to_count(count)
     sampled = {d: sampling.requests(question, d, count) for d in decodings if d not in scored}
     if sampled and len(sampling.think_budgets) > 1:
         raise InputError(

@@ -59,6 +59,15 @@ class TreeBuilder:
             after = self._handles.setdefault((after, token), len(self._handles))
         return after
 
+    def lacking(self, tokens: Tokens) -> int:
+        """How many nodes `add(tokens)` would make."""
+        after = ROOT
+        for held, token in enumerate(tokens):
+            if (after, token) not in self._handles:
+                return len(tokens) - held
+            after = self._handles[after, token]
+        return 0
+
     def finish(self, wanted: Iterable[int]) -> tuple[TokenTree, list[int]]:
         """The tree, and the node of each handle."""
         below: dict[int, list[tuple[int, int]]] = {}

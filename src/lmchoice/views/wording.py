@@ -69,7 +69,8 @@ def _free_reply(d: Distribution) -> str:
     if d.think_budget is not None:
         text += f", after up to {d.think_budget:,} tokens of thinking"
     elif question.reply in (None, "auto") and not question.answers_late and d.estimate:
-        text += f", as only {percent(d.estimate.opening_mass)} open with an option"
+        share = d.estimate.exact_mass
+        text += f", as {f'only {percent(share)}' if share else 'under half'} open with an option"
     return f"{text} · {event(question)}" if question.extract or question.prompt.cue else text
 
 

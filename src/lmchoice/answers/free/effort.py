@@ -8,12 +8,18 @@ from functools import cached_property
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution
 from lmchoice.answers.question import Question
-from lmchoice.answers.replies import CAPS, DEFAULT_MARGIN, Cost, Request, Sampling
+from lmchoice.answers.replies import (
+    CAPS,
+    DEFAULT_MARGIN,
+    USUAL_MOST_REPLIES,
+    Cost,
+    Request,
+    Sampling,
+)
 
 _FIRST_CAP = 96
 _MOST_CUT, _MOST_LATE, _ENOUGH_LONG = 0.15, 0.03, 0.1  # see `needs_more_room`
 _FIRST_ROUND, _FEWEST = 40, 16  # replies; the second where each is long, or has other orders
-_MOST_REPLIES = 10_000  # if only a margin is stated
 _DEFAULT_WORK = 5_000  # some ten seconds, for 360M parameters on two cores
 _TOKENS_A_STEP = 25  # a step of a small batch takes a CPU as long as so many tokens of a large one
 _GROWTH = 8  # the most, from one round to the next
@@ -92,7 +98,7 @@ class Task:
 
     @property
     def _most(self) -> int:
-        return self.sampling.max_replies or _MOST_REPLIES
+        return self.sampling.max_replies or USUAL_MOST_REPLIES
 
 
 def needs_more_room(cut: float, long: float, late: float) -> bool:

@@ -44,7 +44,7 @@ class Estimate:
     covariances: Floats  # of each with the valid mass
     weight: float  # the mass that one reply stands for
     sharpness: float  # the mean squared length of a value: 1 where replies are merely counted
-    opening_mass: float  # of the replies that open with an option, which is exact
+    exact_mass: float  # of the replies that open with an option, if those were scored apart
     scored: int  # how many of the other replies were scored after a lead-in
     cap: int
 
@@ -74,7 +74,7 @@ class Estimate:
         return max(1.0, spread / noise, 1 / weight) if weight else np.inf
 
     def to_dict(self) -> dict[str, Any]:
-        return {"opening_mass": self.opening_mass, "scored": self.scored, "max_tokens": self.cap}
+        return {"exact_mass": self.exact_mass, "scored": self.scored, "max_tokens": self.cap}
 
     @classmethod
     def of_mean(cls, parts: Sequence["Estimate"]) -> "Estimate":
@@ -85,7 +85,7 @@ class Estimate:
             np.sum([each.covariances for each in parts], axis=0) / count**2,
             max(each.weight for each in parts) / count,
             sum(each.sharpness for each in parts) / count,
-            sum(each.opening_mass for each in parts) / count,
+            sum(each.exact_mass for each in parts) / count,
             sum(each.scored for each in parts),
             max(each.cap for each in parts),
         )
@@ -96,12 +96,12 @@ def estimated(
 ) -> tuple[Floats, Estimate]:
     """The joint probabilities. `readings` has each reply's option, or anything else if none."""
     joint = np.zeros(options) if scored.openings is None else scored.openings.copy()
-    opening_mass = min(1.0, float(joint.sum()))
+    exact_mass = min(1.0, float(joint.sum()))
     opened, others = strata = list[Counter[int]](), list[Counter[int]]()
     for each, reading in zip(scored.replies, readings, strict=True):
         (others if each.opening is None else opened).append(_value(each, reading, scored.shares))
     moments = np.zeros((2, options))
-    for values, mass in zip(strata, (opening_mass, 1 - opening_mass), strict=True):
+    for values, mass in zip(strata, (exact_mass, 1 - exact_mass), strict=True):
         if values:
             mean, spread = _moments(values, options)
             joint += mass * mean
@@ -110,9 +110,9 @@ def estimated(
     estimate = Estimate(
         variances=moments[0],
         covariances=moments[1],
-        weight=(1 - opening_mass) / max(1, len(others)),
+        weight=(1 - exact_mass) / max(1, len(others)),
         sharpness=min(1.0, float(np.mean(lengths))) if lengths else 1.0,
-        opening_mass=opening_mass,
+        exact_mass=exact_mass,
         scored=sum(bool(each.places) for each in scored.replies),
         cap=scored.cap,
     )

@@ -100,9 +100,9 @@ class TreeCache:
         """How many nodes it can take before it must forget any."""
         return len(self._free)
 
-    def tips(self, tree: TokenTree, leaves: list[int]) -> Tips:
+    def tips(self, network: Any, tree: TokenTree, leaves: list[int]) -> Tips:
         """For some nodes of the tree that was read last, all of which must have fitted."""
-        slot_of, nodes = self._known(tree), Nodes(tree, self._layers[0][0].device)
+        slot_of, nodes = self._known(tree), Nodes(tree, network.device)
         every = torch.arange(len(tree)).to(nodes.tokens)
         read = nodes.chunk(every[leaves], every, [])
         slots = every.new_tensor([slot_of[node] for node in range(len(tree))])

@@ -77,7 +77,8 @@ class TreeSampler:
         """Take as many rows as fit, and read what the cache lacks of them."""
         builder, taken = TreeBuilder(), dict[int, _Row]()
         while waiting and len(taken) < self.most_rows:
-            if taken and len(builder) + len(waiting[-1].tokens) > _FILLED * self.cache.capacity:
+            size = len(builder) + builder.lacking(waiting[-1].tokens) + len(taken)
+            if taken and size > _FILLED * self.cache.capacity:
                 break
             row = waiting.pop()
             if (first := taken.setdefault(builder.add(row.tokens), row)) is not row:
@@ -87,7 +88,11 @@ class TreeSampler:
         blocks = list(self.cache(self.network, tree, self.budget))
         leaves = [node for block, _ in blocks for node in block]
         logits = torch.cat([values for _, values in blocks])
-        return [row_at[node] for node in leaves], self.cache.tips(tree, leaves), logits
+        return (
+            [row_at[node] for node in leaves],
+            self.cache.tips(self.network, tree, leaves),
+            logits,
+        )
 
     def _drawn(self, rows: list[_Row], logits: Tensor) -> tuple[Finished, list[int], list[_Row]]:
         """A token for each reply. Gives those that end, and the next rows with their parents."""
