@@ -22,6 +22,7 @@ def survey_file(folder, rows):
         for _ in range(rows)
     ]
     study = {"kind": "survey", "models": [SMALL], "rows": asked, "labels": "letters"}
+    study["reply"] = "direct"
     (folder / "survey.yaml").write_text(json.dumps(study | {"orders": 2, "stop": ["end", "."]}))
     return str(folder / "survey.yaml")
 
@@ -46,8 +47,8 @@ def jobs(folder, scale):
     return [
         (
             f"pick, {n:,} options",
-            ["pick", SMALL, text, "--range", 1, n, "--json"],
-            f"pick({SMALL!r}, {text!r}, range(1, {n + 1}))",
+            ["pick", SMALL, text, "--range", 1, n, "--reply", "direct", "--json"],
+            f"pick({SMALL!r}, {text!r}, range(1, {n + 1}), reply='direct')",
         ),
         (
             f"draw, {1000 * n:,}",

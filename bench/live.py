@@ -26,15 +26,17 @@ def main() -> None:
 
     def after_a_change() -> None:
         network.model.norm.weight.data.mul_(1.0001)
-        lmchoice.pick(live, *ASKED)
+        lmchoice.pick(live, *ASKED, reply="direct")
 
     cases = {
         "fingerprint of the weights": lambda: fingerprint.of_network(network),
         "fingerprint of the tokenizer": lambda: fingerprint.of_tokenizer(tokenizer),
-        "pick, loaded": lambda: lmchoice.pick(loaded, *ASKED),
-        "pick, live": lambda: lmchoice.pick(live, *ASKED),
+        "pick, loaded": lambda: lmchoice.pick(loaded, *ASKED, reply="direct"),
+        "pick, live": lambda: lmchoice.pick(live, *ASKED, reply="direct"),
         "pick, live, after a change": after_a_change,
-        "pick, live, with LoRA on every layer": lambda: lmchoice.pick(adapted, *ASKED),
+        "pick, live, with LoRA on every layer": lambda: lmchoice.pick(
+            adapted, *ASKED, reply="direct"
+        ),
     }
     times: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(ROUNDS + 1):  # in turn, so that a busy machine slows all alike

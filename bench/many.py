@@ -21,9 +21,9 @@ def overhead(_):
     model, texts = load(SMALL), asked(200)
     contenders = {
         "engine": partial(scored, model, list(map(Prompt, texts)), OPTIONS, None),
-        "pick_many": partial(lmchoice.pick_many, model, texts, OPTIONS, quiet=True),
+        "pick_many": partial(lmchoice.pick_many, model, texts, OPTIONS, reply="direct", quiet=True),
     }
-    lmchoice.pick_many(model, texts[:2], OPTIONS, quiet=True)
+    lmchoice.pick_many(model, texts[:2], OPTIONS, reply="direct", quiet=True)
     seconds = side_by_side(contenders, rounds=3)
     print("200 prompts:", ", ".join(f"{name} {s:.2f} s" for name, s in seconds.items()))
     verdict(

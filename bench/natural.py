@@ -76,12 +76,12 @@ def told(d):
 
 
 def verdicts(_):
-    """With no flags. p tests the exact result against how the sampled replies open."""
+    """With a direct reply. p tests the exact result against how the sampled replies open."""
     for name in MEDIUM, "allenai/OLMo-2-0425-1B-Instruct":
         ask = partial(lmchoice.pick, load(name))
         for text, options in FIRST_QUESTIONS:
             natural, sampled = (
-                ask(text, options),
+                ask(text, options, reply="direct"),
                 ask(text, options, samples=SAMPLES, max_tokens=48),
             )
             p = agreement(natural.joint, sampled.sample.opening_counts, SAMPLES, 0).p_value

@@ -32,7 +32,7 @@ def missed(_):
         model = load(name)
         for task, (chat, prefill, raw, options) in QUESTIONS.items():
             text, how = (raw, {"raw": True}) if "gpt2" in name else (chat, {"prefill": prefill})
-            exact = lmchoice.pick(model, text, options, **how)
+            exact = lmchoice.pick(model, text, options, reply="direct", **how)
             found = lmchoice.pick(model, text, options, tolerance=exact.valid_mass / 1000, **how)
             low, high = (
                 1 - exact.valid_mass / m for m in (found.valid_mass, found.valid_mass_upper)

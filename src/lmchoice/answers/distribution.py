@@ -90,7 +90,9 @@ class Distribution:
     def reply(self) -> Literal["direct", "free"]:
         """Whether only an answer at the start of the reply counts, or one anywhere in it."""
         question = self.question
-        at_start = question.reply == "direct" or (question.forces_position and not question.extract)
+        at_start = question.reply == "direct" or (
+            question.forces_position and not question.answers_late
+        )
         return "direct" if self.sample is None or at_start else "free"
 
     @property

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-_MOST_OPTIONS = 7  # as many as there are colours
+_MOST_OPTIONS = 4  # in a panel: those that get highest
 _LONGEST_NAME = 40
 
 
@@ -26,7 +26,7 @@ def draw_curves(canvas: Canvas, lines: pd.DataFrame) -> None:
         axes.set_xticks(range(len(budgets)), [f"{budget:,}" for budget in budgets])
         axes.set(xlabel="tokens of thinking", ylabel="share", ylim=(-0.03, 1.03))
         axes.set_title(_short(title))
-        axes.legend(fontsize=7.5)
+        axes.legend(fontsize=7.5, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _short(name: object) -> str:

@@ -56,11 +56,14 @@ def mostly_answered(pools: pd.DataFrame) -> pd.DataFrame:
 
 
 def _free_replies(rows: pd.DataFrame) -> Iterator[str]:
-    if (free := rows[rows.kind == "estimated"]).empty and (rows.reply.nunique() == 1):
+    if (free := rows[rows.kind == "estimated"]).empty and rows.reply.nunique() == 1:
         return
-    text = f"Replies were free in {(rows.reply == 'free').sum():,} of {counted(len(rows), 'row')}"
-    if (rows.reply == "direct").any():
-        text += ", where under half of them open with an option"
+    text = f"Replies were {rows.reply.iloc[0]} in every row"
+    if rows.reply.nunique() > 1:
+        text = (
+            f"Replies were free in {(rows.reply == 'free').sum():,} of {len(rows):,} rows, where "
+            "under half of them open with an option"
+        )
     if (margins := free.margin.dropna()).size:
         text += f". Their shares have a median margin of {100 * margins.median():.1f} points"
     yield text + "."

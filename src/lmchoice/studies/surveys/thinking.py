@@ -66,7 +66,7 @@ def section(tables: Mapping[str, pd.DataFrame], setting: str) -> Iterator[Part]:
         long = means.rename(columns=_MEANS).stack().reset_index()
         long.columns = pd.Index(["panel", "think_budget", "option", "probability"])
         yield _figure("budgets", "Means over the rows, by the budget for thinking.", long)
-        panels = lines.assign(panel=lines.row.astype(str))
+        panels = lines.assign(panel="row " + lines.row.astype(str))
         if lines.model.nunique() > 1:
             panels["panel"] = lines.model + ": " + panels.panel
         first = panels[panels.panel.isin(panels.panel.unique()[:_CURVES])]
