@@ -140,7 +140,7 @@ def equal_error(_):
 
 
 def reasoning(_):
-    gain(OLMO, REASONED, ["yes", "no"], 32, 300, 1, cue="Verdict:")
+    gain(MEDIUM, REASONED, ["yes", "no"], 24, 256, 1, cue="Verdict:")
 
 
 def default(_):
