@@ -135,8 +135,7 @@ def gain(name, text, options, count, length, target, **keywords):
 
 
 def equal_error(_):
-    for question in "number", "review":
-        gain(OLMO, *QUESTIONS[question], 128, 40, 5)
+    gain(OLMO, *QUESTIONS["number"], 128, 40, 5)
 
 
 def reasoning(_):
