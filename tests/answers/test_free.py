@@ -96,6 +96,47 @@ def test_against_every_reply_of_a_model_that_follows_no_script(small):
     assert_unbiased_and_covering(found, truth_of(read, [0, 1]))
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"1": (0.25, 1), "1\nFinal answer: 2": (0.25, 2), "2": (0.5, 2)},
+        {"1": (0.46, 1), "1, 2, 3": (0.04, None), "2": (0.49, 2), "no": (0.01, None)},
+        {"1": (0.97, 1), "I pick 2.": (0.03, 2)},
+        {"1, 2, 3": (0.02, None), "I pick 2.": (0.98, 2)},
+    ],
+)
+def test_intervals_allow_for_a_stratum_that_is_thin_or_everything(small, table):
+    found, truth = repeated(saying(small, table), [1, 2, 3], 60), truth_of(table, [1, 2, 3])
+    shares = truth / truth.sum()
+    within = [(d.interval[0] <= shares + 1e-6) & (shares <= d.interval[1] + 1e-6) for d in found]
+    masses = np.array([d.estimate.mass_interval(d.valid_mass) for d in found])
+    assert np.mean(within) >= 0.92
+    assert np.mean((masses[:, 0] <= truth.sum()) & (truth.sum() <= masses[:, 1] + 1e-6)) >= 0.92
+
+
+def test_the_margin_holds_for_the_mean_over_orders(small):
+    model = saying(small, {"The answer is A.": (0.5, ""), "Hm": (0.5, "")})
+    d = lmchoice.pick(model, "{options}", ["w", "x"], labels="letters", orders="all", margin=0.04)
+    assert d.margin <= 0.04
+
+
+def test_the_last_cue_counts_and_a_long_option_fits_after_one(small):
+    long = "the first response is a good deal better than the second response"
+    second_thoughts = f"Hm.\nVerdict: tie, at first. But wait, that is not so.\nVerdict: {long}"
+    d = lmchoice.pick(
+        saying(small, {second_thoughts: (1, "")}), "Q:", [long, "tie"], cue="Verdict:"
+    )
+    assert d.joint == pytest.approx([1, 0])
+    forced = small.vocabulary.spell(["Hm.\n\nVerdict:"])[0]
+    before, after = (Scripted.saying(small.vocabulary, {t: 1}).weights for t in ("Hm.", f" {long}"))
+
+    def weights(tokens):
+        return after(tokens[len(forced) :]) if len(tokens) >= len(forced) else before(tokens)
+
+    d = lmchoice.pick(Scripted(small.vocabulary, weights), "Q:", [long, "tie"], cue="Verdict: ")
+    assert d.joint == pytest.approx([1, 0])
+
+
 def test_scoring_the_place_alone_would_be_wrong_where_an_answer_is_taken_back(small):
     d = lmchoice.pick(saying(small, FICKLE), "Q:", NUMBERS, reply="free", margin=0.02)
     assert d.joint == pytest.approx(truth_of(FICKLE), abs=0.025)
@@ -255,6 +296,7 @@ def test_a_cue_is_scored_where_it_is_written_and_else_after_the_reasons(smol):
     [
         ("A is wordy. Verdict: B", 1),
         ("The answer is A, it claims.\n### **verdict**: **B**, by far", 1),
+        ("I pick A, at first. My final verdict: B", 1),
         ("**Verdict:**\n\nA", 0),
         ('I will end with "Verdict: A" or the like. I pick B.', 1),
         ("<think>Verdict: A</think>I pick B.", 1),
@@ -273,7 +315,7 @@ def test_a_counted_reply_is_read_after_its_cue(reply, answer):
         ({"think_budget": 5}, "goes with `think=`"),
         ({"think": True, "think_budget": -1}, "from 0 to"),
         ({"think": True, "think_budget": range(10**9)}, "1 to 32 budgets"),
-        ({"think": True, "think_budget": 5000}, "context"),
+        ({"think": True, "think_budget": [9, 200]}, "room for 1.. tokens of thinking"),
         ({"think": True, "think_budget": [1, 2], "samples": 3}, "one budget"),
         ({"margin": 5}, "share"),
         ({"margin": 0}, "max_replies"),

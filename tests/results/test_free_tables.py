@@ -96,7 +96,8 @@ def test_the_command_says_which_reply_was_used(thinker_folder, cli):
     thought = cli(*asked, "--think", "--think-budget", 2, "--think-budget", 60).out
     assert "By the budget for thinking" in thought
     [result] = json.loads(cli(*asked, "--think", "--json").out)["results"]
-    assert (result["kind"], result["reply"], result["think_budget"]) == ("estimated", "free", 2048)
+    assert (result["kind"], result["reply"]) == ("estimated", "free")
+    assert 1900 < result["think_budget"] < 2048  # all that its context leaves
     assert len(result["traces"]) > 0.8 * result["samples"]
     assert "replies sampled here" in cli(*asked, "--dry-run").out
     assert "--think-budget goes with --think" in cli(*asked, "--think-budget", 5).err

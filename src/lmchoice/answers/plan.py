@@ -10,7 +10,7 @@ from lmchoice.answers.contract import Model, Rendered, Tokens
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import DEFAULT_THINK_BUDGET, Cost, Request
 from lmchoice.answers.token_events import token_event
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,19 @@ def added_tokens(plans: Sequence[Plan]) -> Iterator[int]:
 def room_for_reply(request: Request, context: int, prompt: Tokens) -> int:
     """The most tokens of its reply. A default cap gives way to the context; the user's does not."""
     wanted = 1 if request.default_cap else request.max_tokens
-    if request.think_budget != DEFAULT_THINK_BUDGET:
-        wanted += request.think_budget or 0
     check_fits(context, len(prompt) + wanted, "with its reply, the prompt")
+    budget, most = request.think_budget or 0, most_thinking(context - len(prompt))
+    if request.prompt.think and most < budget != DEFAULT_THINK_BUDGET:
+        raise InputError(
+            f"the model's context leaves room for {most:,} tokens of thinking, not {budget:,}: "
+            f"lower {keyword('think_budget')}"
+        )
     return min(request.max_tokens, context - len(prompt))
+
+
+def most_thinking(room: int) -> int:
+    """The largest budget that leaves some of a reply's `room` for its answer."""
+    return room - min(96, room // 2)
 
 
 def check_fits(context: int, length: int, what: str) -> None:

@@ -46,6 +46,7 @@ class Request:
     top_logprobs: bool = False  # ask for the most probable tokens at each step, if they can be had
     default_cap: DefaultCap | None = None  # if `max_tokens` is no choice of the user's
     think_budget: int | None = None  # if the model may think: tokens for that, beyond `max_tokens`
+    answer_tokens: int = CAPS["short"]  # for what follows a cue
 
     @property
     def own_seed(self) -> int:
@@ -150,6 +151,7 @@ class Sampling:
         first = Request(
             question.prompt, decoding, length, self.seed, 0, top_logprobs, default, budget
         )
+        first = replace(first, answer_tokens=max(first.answer_tokens, longest + 12))
         return [replace(first, replicate=number) for number in range(self.samples or count)]
 
 

@@ -9,7 +9,6 @@ from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import (
-    CAPS,
     DEFAULT_MARGIN,
     USUAL_MOST_REPLIES,
     Cost,
@@ -75,9 +74,9 @@ class Task:
 
     @property
     def cost(self) -> Cost:
-        """The most that it can take."""
+        """The most tokens that it can take. By default, short replies may be more in number."""
         each = max(self.budgets) + len(self.budgets) * self.request.max_tokens
-        each += CAPS["short"] * bool(self.question.prompt.cue)
+        each += self.request.answer_tokens * bool(self.question.prompt.cue)
         replies = 1 if self.decoding.greedy else self._most
         if not self._is_default:
             return Cost(local_replies=replies, local_tokens=replies * each)
@@ -116,10 +115,12 @@ def work(tokens: int, steps: int) -> float:
     return tokens + _TOKENS_A_STEP * steps
 
 
-def shortfall(d: Distribution, margin: float) -> float:
-    """About how many times as many replies it would take to come within `margin`."""
-    if d.margin is not None:
-        return 1.0 if d.margin <= margin else 1.1 * (d.margin / max(margin, 1e-6)) ** 2
+def shortfall(d: Distribution, task: Task) -> float:
+    """About how many times as many replies it would take to come within the task's margin."""
     assert d.estimate is not None
+    if (reached := d.margin) is not None:
+        if task.orders > 1:  # their mean also has the noise of each one's valid mass
+            reached = max(reached, d.estimate.widest_margin(d.valid_mass))
+        return 1.0 if reached <= task.margin else 1.1 * (reached / max(task.margin, 1e-6)) ** 2
     _, most = d.estimate.mass_interval(d.valid_mass)
     return 1.0 if most < BARELY_ANSWERED else 2.0

@@ -44,6 +44,8 @@ class Estimate:
     covariances: Floats  # of each with the valid mass
     weight: float  # the mass that one reply stands for
     sharpness: float  # the mean squared length of a value: 1 where replies are merely counted
+    unseen: float  # the mass allowed for a kind of reply that the sample missed
+    unsampled: float  # the mass of any stratum that got no reply
     exact_mass: float  # of the replies that open with an option, if those were scored apart
     scored: int  # how many of the other replies were scored after a lead-in
     cap: int
@@ -56,13 +58,19 @@ class Estimate:
 
     def intervals(self, joint: Floats) -> tuple[Floats, Floats]:
         """95%, for each option's share of the valid mass."""
-        p, weight = joint / joint.sum(), self.weight / joint.sum()
-        return _beta_intervals(p, self.share_variances(joint), weight * self.sharpness / 2, weight)
+        total = float(joint.sum())
+        allowances = self.unseen / total, self.weight / total, self.unsampled / total
+        return _beta_intervals(joint / total, self.share_variances(joint), *allowances)
 
     def mass_interval(self, valid_mass: float) -> tuple[float, float]:
         mass, variance = np.array([[valid_mass], [max(0.0, self.covariances.sum())]])
-        lower, upper = _beta_intervals(mass, variance, self.weight / 2, self.weight)
+        lower, upper = _beta_intervals(mass, variance, self.weight / 2, self.weight, self.unsampled)
         return float(lower[0]), float(upper[0])
+
+    def widest_margin(self, valid_mass: float) -> float:
+        """The most that its error can add to a share, when it is averaged with other results."""
+        of_rest = self.variances - 2 * self.covariances + self.covariances.sum()
+        return float(1.96 * np.sqrt(max(0.0, self.variances.max(), of_rest.max())) / valid_mass)
 
     def worth(self, joint: Floats) -> float:
         """How many valid replies, merely counted, would be as precise."""
@@ -85,6 +93,8 @@ class Estimate:
             np.sum([each.covariances for each in parts], axis=0) / count**2,
             max(each.weight for each in parts) / count,
             sum(each.sharpness for each in parts) / count,
+            max(each.unseen for each in parts) / count,
+            sum(each.unsampled for each in parts) / count,
             sum(each.exact_mass for each in parts) / count,
             sum(each.scored for each in parts),
             max(each.cap for each in parts),
@@ -100,18 +110,23 @@ def estimated(
     opened, others = strata = list[Counter[int]](), list[Counter[int]]()
     for each, reading in zip(scored.replies, readings, strict=True):
         (others if each.opening is None else opened).append(_value(each, reading, scored.shares))
-    moments = np.zeros((2, options))
+    moments, weights, unsampled = np.zeros((2, options)), [], 0.0
     for values, mass in zip(strata, (exact_mass, 1 - exact_mass), strict=True):
+        weights.append(mass / len(values) if values else 0.0)
+        unsampled += 0.0 if values else mass
         if values:
             mean, spread = _moments(values, options)
             joint += mass * mean
             moments += mass**2 * spread
     lengths = [sum(x * x for x in value.values()) for value in others if any(value.values())]
+    sharpness = min(1.0, float(np.mean(lengths))) if lengths else 1.0
     estimate = Estimate(
         variances=moments[0],
         covariances=moments[1],
-        weight=(1 - exact_mass) / max(1, len(others)),
-        sharpness=min(1.0, float(np.mean(lengths))) if lengths else 1.0,
+        weight=max(weights),
+        sharpness=sharpness,
+        unseen=max(weights[0], weights[1] * sharpness) / 2,
+        unsampled=unsampled,
         exact_mass=exact_mass,
         scored=sum(bool(each.places) for each in scored.replies),
         cap=scored.cap,
@@ -148,12 +163,12 @@ def _moments(values: list[Counter[int]], size: int) -> tuple[Floats, Floats]:
 
 
 def _beta_intervals(
-    p: Floats, variances: Floats, unseen: float, weight: float
+    p: Floats, variances: Floats, unseen: float, weight: float, unsampled: float
 ) -> tuple[Floats, Floats]:
     """From the beta distribution with their mean and variance, with a mass `unseen` at each end.
 
     That mass stands for a kind of reply that the sample missed. For plain counts it is half a
-    reply, and these are Jeffreys's intervals.
+    reply, and these are Jeffreys's intervals. They are then widened by what is `unsampled`.
     """
     from scipy.special import betaincinv
 
@@ -163,4 +178,4 @@ def _beta_intervals(
     variances = (variances + unseen * weight * (mean**2 + (1 - mean) ** 2)) / (1 + 2 * unseen) ** 2
     size = mean * (1 - mean) / variances
     lower, upper = (betaincinv(size * mean, size * (1 - mean), q) for q in (0.025, 0.975))
-    return np.fmin(lower, p), np.fmax(upper, p)
+    return (np.fmin(lower, p) - unsampled).clip(0), (np.fmax(upper, p) + unsampled).clip(max=1)

@@ -88,7 +88,8 @@ class _Run:
     def new_drafts(self) -> list[Draft]:
         request, numbers = self.task.request, range(self._count, self._wanted)
         seeds = [replace(request, replicate=number).own_seed for number in numbers]
-        self._drafts = [Draft(self._script, s, b, self._cap) for b in self.budgets for s in seeds]
+        sizes = self._cap, request.answer_tokens
+        self._drafts = [Draft(self._script, s, b, *sizes) for b in self.budgets for s in seeds]
         return self._drafts
 
     def lengthened(self) -> list[Draft]:
@@ -152,7 +153,7 @@ class _Run:
         d = from_scored(task.question, task.decoding, script.model.source, script.rendered, scored)
         lengths = np.array([len(draft.tokens) for draft in self._drafts])
         self._work += effort.work(lengths.sum(), lengths.max())
-        wanted = math.ceil(count * effort.shortfall(d, task.margin))
+        wanted = math.ceil(count * effort.shortfall(d, task))
         most = task.most_replies(count, self._work, lengths.mean(), lengths.max())
         self._wanted = min(max(wanted, count + count // 4), most) if wanted > count else count
         return self._wanted > count

@@ -11,12 +11,13 @@ from functools import cached_property
 
 from lmchoice.answers.contract import Generation, Rendered, Sampler, SamplingModel, Tokens
 from lmchoice.answers.decoding import Decoding
+from lmchoice.answers.plan import most_thinking
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.reader.cues import cue_pattern
 from lmchoice.answers.reader.thoughts import CLOSERS, ends_thought, opener_of
-from lmchoice.answers.replies import CAPS, Reply
+from lmchoice.answers.replies import Reply
 
-_OPENER_TOKENS = 12  # the most that a model takes to open its thinking
+_OPENER_TOKENS = 32  # the most that a model takes to open its thinking
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class Script:
 
     def budget(self, given: int | None) -> int | None:
         """Thinking that was not asked for is closed at once. None leaves the reply as it comes."""
-        prompt = self.prompt
+        prompt, given = self.prompt, given and min(given, most_thinking(self.room))
         if prompt.think:
             return given
         if prompt.prefill or self.rendered.raw:
@@ -56,11 +57,13 @@ class Draft:
     seed: int
     budget: int | None
     cap: int
+    answer_tokens: int  # the least that may follow a cue
     tokens: Tokens = ()
     thought_end: int = 0
     thought_cut: bool = False
+    cue_forced: bool = False
     start: int | None = None  # of the reply's own text, after any thinking and prefill
-    answer_start: int | None = None  # the same; or with a cue, after that
+    answer_start: int | None = None  # the same; or with a cue, after the first
 
     @property
     def has_ended(self) -> bool:
@@ -69,8 +72,10 @@ class Draft:
     @property
     def limit(self) -> int:
         """The most tokens that it can come to, once `answer_start` is known."""
-        cap = CAPS["short"] if self.script.prompt.cue else self.cap
-        return min((self.answer_start or 0) + cap, self.script.room)
+        most = 0 if self.cue_forced else (self.start or 0) + self.cap
+        if self.script.prompt.cue:
+            most = max(most, (self.answer_start or 0) + self.answer_tokens)
+        return min(most, self.script.room)
 
     def next_job(self) -> Generation | None:
         """Force on it what is due, and say what is to be written next. None if it is complete."""
@@ -111,9 +116,7 @@ class Draft:
             if (opener := opener_of(self.text(0, _OPENER_TOKENS))) is None:
                 return self._begin_reply(0)
             opened = self._first(0, _OPENER_TOKENS, opener_of) or 0
-        # In a small context, the budget leaves room for an answer.
-        spared = min(self.cap + len(CLOSERS[opener]), script.room // 2)
-        limit = max(opened, min(opened + self.budget, script.room - spared))
+        limit = min(opened + self.budget, script.room)
         if (closed := self._first(opened, limit, ends_thought)) is not None:
             return self._begin_reply(closed, "\n\n" * CLOSERS[opener].endswith("\n"))
         if self.has_ended and len(self.tokens) <= limit:
@@ -139,14 +142,14 @@ class Draft:
         if not (cue := script.prompt.cue):
             self.answer_start = start
             return None
-        [forced] = script.model.vocabulary.spell([f"\n\n{cue}"])
-        limit = max(start, min(start + self.cap, script.room - len(forced) - CAPS["short"]))
+        [forced] = script.model.vocabulary.spell([f"\n\n{cue.strip()}"])
+        limit = max(start, min(start + self.cap, script.room - len(forced) - self.answer_tokens))
         self.answer_start = self._first(start, limit, cue_pattern(cue).search)
         if self.answer_start is None:
             if not self.has_ended and len(self.tokens) < limit:
                 return limit
             self._force(min(limit, len(self.tokens) - self.has_ended), forced)
-            self.answer_start = len(self.tokens)
+            self.answer_start, self.cue_forced = len(self.tokens), True
         return None
 
     def _first(self, start: int, limit: int, found: Callable[[str], object]) -> int | None:

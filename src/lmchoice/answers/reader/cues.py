@@ -10,8 +10,9 @@ _CLOSING_MARKUP = re.compile(r"[*_]+(?=\s)")
 def cue_pattern(cue: str) -> re.Pattern[str]:
     """The cue where a line or a sentence begins, in any letter case, bold or as a heading."""
     words = cue.strip().removesuffix(":")
-    colon = r"[*_]{0,2}:" if words != cue.strip() else r"(?!\w)" * words[-1].isalnum()
-    return re.compile(rf"(?:^|[.!?] )[ #*_>-]{{0,8}}{re.escape(words)}{colon}", re.I | re.M)
+    colon = r"[*_]{0,2}:" if words != cue.strip() else ""
+    lead = r"(?:^|[.!?] )[ #*_>-]{0,8}(?:(?:my|the|final|overall) ){0,3}"
+    return re.compile(f"{lead}{re.escape(words)}{colon}", re.I | re.M)
 
 
 def after_cue(cue: str, text: str, start: int) -> int | None:

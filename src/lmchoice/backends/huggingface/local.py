@@ -234,7 +234,9 @@ class LocalModel(ABC):
                     cast(SamplingModel, self), prompt, self.preview(request), decoding
                 )
             budget = script.budget(request.think_budget)
-            drafts.append(Draft(script, request.own_seed, budget, request.max_tokens))
+            drafts.append(
+                Draft(script, request.own_seed, budget, request.max_tokens, request.answer_tokens)
+            )
         for places in filter(None, write(self.sampling()[0], drafts)):
             yield [(place, drafts[place].reply()) for place in places]
 

@@ -63,7 +63,7 @@ class Pooling:
             counts = np.nansum(
                 [c for i in first if (c := self._answers[i].counts) is not None], axis=0
             )
-            counts = np.where(self._sampled.any(0)[:, None], counts, np.nan)
+            counts = np.where(self._sampled.T.any(1, keepdims=True), counts, np.nan)
         return Answer(
             self._form,
             p,
