@@ -111,7 +111,9 @@ def test_what_is_skipped_moves_no_option_by_a_ten_thousandth(vocabulary, seed, m
 
     read, model.read = model.read, 0
     monkeypatch.setattr("lmchoice.answers.pruning.TOLERANCE", 1e-200)
-    np.testing.assert_allclose(lmchoice.pick(model, "Q:", OPTIONS).joint, truth[0], rtol=1e-5)
+    np.testing.assert_allclose(
+        lmchoice.pick(model, "Q:", OPTIONS, reply="direct").joint, truth[0], rtol=1e-5
+    )
     assert read < 0.8 * model.read
 
 
@@ -185,7 +187,10 @@ def test_a_real_model_agrees_with_plain_passes_over_every_spelling(smol, text, o
 )
 @pytest.mark.slow
 def test_real_replies_open_as_the_exact_result_says(smol, text, options):
-    exact, strict = (lmchoice.pick(smol, text, options, stop=s) for s in (None, ["end", "newline"]))
+    exact, strict = (
+        lmchoice.pick(smol, text, options, stop=s, reply="direct")
+        for s in (None, ["end", "newline"])
+    )
     opened = lmchoice.pick(smol, text, options, samples=800, max_tokens=5).sample.opening_counts
     assert exact.valid_mass > 0.15
     assert agreement(exact.joint, opened, 800, 0).p_value > 0.01
@@ -201,13 +206,16 @@ def test_rounds_give_what_plain_passes_do(tmp_path, kind, monkeypatch):
     monkeypatch.setattr(block_attention, "_WORTH_A_TRUNK", 6)
     model = lmchoice.load(tiny.save(tmp_path, kind, **WITHOUT_WINDOW.get(kind, {})))
     asked = "Pick {options} by the red river", ["7", "cat", "17"]
-    found = [lmchoice.pick(model, *asked, orders=3).audit.joint]
+    found = [lmchoice.pick(model, *asked, orders=3, reply="direct").audit.joint]
     model.budget = Budget(tokens=40, rows=30, cache_bytes=2**14)
-    found.append(lmchoice.pick(model, *asked, orders=3).audit.joint)
+    found.append(lmchoice.pick(model, *asked, orders=3, reply="direct").audit.joint)
     model.tree_logits, model.budget = plain_pass, Budget(4096, 4096, 2**20)
     for joint in found:
         np.testing.assert_allclose(
-            joint, lmchoice.pick(model, *asked, orders=3).audit.joint, rtol=1e-3, atol=0
+            joint,
+            lmchoice.pick(model, *asked, orders=3, reply="direct").audit.joint,
+            rtol=1e-3,
+            atol=0,
         )
 
 

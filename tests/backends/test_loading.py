@@ -28,7 +28,7 @@ def folder(tiny_folder, tmp_path):
 
 
 def test_the_result_records_revision_precision_and_device(smol):
-    source = lmchoice.pick(smol, "Pick", [1]).source
+    source = lmchoice.pick(smol, "Pick", [1], reply="direct").source
     assert f"snapshots/{source.revision}/" in hf_hub_download(SMOL, "config.json")
     assert (source.model, source.precision, source.device) == (SMOL, "float32", "cpu")
 
@@ -165,7 +165,9 @@ def test_tensors_that_change_no_weight_are_no_cause_for_refusal(tiny_model, fold
     weights["model.layers.0.self_attn.k_proj.k_scale"] = torch.ones(1)
     save_file(weights, folder / "model.safetensors")
     declare(folder, "hf_quant_config.json", quantization={"quant_algo": None})
-    plain, extended = (lmchoice.pick(model, "Pick", range(9)) for model in (tiny_model, folder))
+    plain, extended = (
+        lmchoice.pick(model, "Pick", range(9), reply="direct") for model in (tiny_model, folder)
+    )
     np.testing.assert_array_equal(plain.joint, extended.joint)
 
 

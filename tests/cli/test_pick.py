@@ -95,8 +95,10 @@ def test_with_no_verdict_it_shows_what_the_model_says_instead(cli):
 def test_aliases_come_from_flags_and_from_an_options_table(cli, smol, tmp_path):
     (tmp_path / "o.csv").write_text("Option;Aliases\ny=1;Yes | Sure\nn;\n")
     flags = "--options-file", tmp_path / "o.csv", "--alias", "n=No", "--alias", "y=1=OK", "--json"
-    [found] = json.loads(cli("pick", SMOL, "Is ice cold?", *flags).out)["results"]
-    apart = lmchoice.pick(smol, "Is ice cold?", ["y=1", "Yes", "Sure", "OK", "n", "No"]).joint
+    [found] = json.loads(cli("pick", SMOL, "Is ice cold?", *flags, "--reply=direct").out)["results"]
+    apart = lmchoice.pick(
+        smol, "Is ice cold?", ["y=1", "Yes", "Sure", "OK", "n", "No"], reply="direct"
+    ).joint
     assert found["joint"] == pytest.approx([apart[:4].sum(), apart[4:].sum()], rel=1e-3)
 
 

@@ -84,7 +84,7 @@ def test_a_survey_gives_the_same_tables_though_a_worker_is_killed(address, tmp_p
     models = [tiny_folder, broken, tiny.save(tmp_path / "other", "gpt2")]
     study = {"kind": "survey", "models": models, "labels": "letters", "orders": "all"}
     study |= {"rows": [{"n": n} for n in range(12)], "prompt": "{n}? {options}", "range": [1, 4]}
-    (tmp_path / "s.yaml").write_text(json.dumps(study | {"exclude": 0}))
+    (tmp_path / "s.yaml").write_text(json.dumps(study | {"exclude": 0, "reply": "direct"}))
     alone = lmchoice.run(tmp_path / "s.yaml", tmp_path / "alone", device="cpu")
     spread = lmchoice.run(tmp_path / "s.yaml", tmp_path / "spread", ray=address)
     assert tables(spread.path) == tables(alone.path)

@@ -124,7 +124,7 @@ def test_a_server_left_to_its_defaults_would_have_been_caught(brain):
             DIGITS.options,
             samples=400,
         )
-    exact = lmchoice.pick(brain.folder, "Pick", DIGITS.options)
+    exact = lmchoice.pick(brain.folder, "Pick", DIGITS.options, reply="direct")
     assert agreement(exact.joint, d.sample.counts, 400, 0).p_value < 0.001
     assert d.source.revision == SERVED
     assert any("filters of its own" in note for note in d.prompt.notes)

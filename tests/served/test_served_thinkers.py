@@ -9,7 +9,7 @@ from gguf_file import write_gguf
 import lmchoice
 from lmchoice import Decoding, InputError
 from lmchoice.answers.question import Prompt
-from lmchoice.answers.replies import Request
+from lmchoice.answers.replies import DEFAULT_THINK_BUDGET, Request
 
 MODELS = {
     "harmony": thinkers.harmony,
@@ -35,7 +35,7 @@ def test_llama_cpp_skips_the_thinking_or_keeps_it_apart(start_llama_server, tmp_
             d = lmchoice.pick(model, "Pick", [3, 7], samples=samples)
             assert d.joint.tolist() == pytest.approx([0, 1], abs=1e-4)
         assert d.sample.replies == [("7", 2, 1)]
-        whole, notes = think(model, 5000)
+        whole, notes = think(model, DEFAULT_THINK_BUDGET)
         assert (whole.text, whole.thought, whole.thought_cut) == ("7", "3", False)
         assert "no room for the whole budget" in notes[-1]
         if name != "harmony":  # whose tiny trace has no header

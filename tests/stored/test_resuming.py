@@ -60,7 +60,7 @@ def test_exact_results_keep_their_event_and_replies_are_read_anew(asked):
 
 def test_the_natural_event_can_be_asked_for_and_keeps_the_replies(asked):
     before = resume("survey")
-    after = resume("survey", "samples: 8", "samples: 8\nstop: null")
+    after = resume("survey", "samples: 8", "samples: 8\nstop: null\nreply: direct")
     exact = before.kind == "exact"
     assert (after.joint[exact] > 2 * before.joint[exact]).all()
     assert not asked
