@@ -8,6 +8,7 @@ import jobs
 import pandas as pd
 import pytest
 import tiny
+import torch
 
 import lmchoice
 from lmchoice import InputError, ServiceError, cluster
@@ -15,6 +16,15 @@ from lmchoice.cluster import Needs, connect
 from lmchoice.decisions.seu.planning import Design
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """As each worker has. How torch rounds can depend on how its threads divide a tensor."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture
