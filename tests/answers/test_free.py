@@ -96,6 +96,7 @@ def test_against_every_reply_of_a_model_that_follows_no_script(small):
     assert_unbiased_and_covering(found, truth_of(read, [0, 1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "table",
     [
@@ -241,6 +242,7 @@ def thinker(smol):
     return model
 
 
+@pytest.mark.slow
 def test_a_trace_is_closed_at_its_budget_and_one_set_gives_the_curve(smol):
     asked = {"think": True, "think_budget": [100, 0, 12], "margin": 0, "max_replies": 200}
     d = lmchoice.pick(thinker(smol), "Q:", ["yes", "no"], **asked)

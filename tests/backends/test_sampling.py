@@ -25,6 +25,7 @@ def written(sample, jobs=JOBS):
     return [tokens for _, tokens in sorted(arrived)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*tiny.TREE, "lfm2"])
 def test_it_writes_what_generate_writes(tmp_path, kind):
     model = lmchoice.load(tiny.save(tmp_path, kind))

@@ -10,6 +10,8 @@ from fake_server import Fake, Parrot
 import lmchoice
 from lmchoice.backends.huggingface.local import LocalModel
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = ["cat?", "red cat", "x"]
 
 
