@@ -7,6 +7,7 @@ from functools import cached_property
 
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import BARELY_ANSWERED, Distribution
+from lmchoice.answers.opening import names_of
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import (
     DEFAULT_MARGIN,
@@ -48,7 +49,7 @@ class Task:
     def has_openings(self) -> bool:
         """Whether the replies that open with an option can be had exactly, and fit the cap."""
         question = self.question
-        names = [*question.options, *(name for own in question.aliases for name in own)]
+        names = names_of(question.options, question.aliases)
         longest = max(len(name.encode()) for name in names) + _OPENING_TOKENS
         return not question.answers_late and self.first_cap >= longest
 
