@@ -14,18 +14,18 @@ import time
 from pathlib import Path
 
 import numpy as np
+from lmchoice.decisions.seu.encoding import Problem
+from lmchoice.decisions.seu.forward import Simulator
 
 from bench import fit_peers
 from bench.timing import watched
 from lmchoice.decisions.data import Condition
+from lmchoice.decisions.fitting.posterior import sample
+from lmchoice.decisions.fitting.settings import Sampler
 from lmchoice.decisions.inputs.reading import read_conditions
 from lmchoice.decisions.seu import nuts
-from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.forward import Simulator
 from lmchoice.decisions.seu.planning import Design
-from lmchoice.decisions.seu.posterior import sample
 from lmchoice.decisions.seu.presets import PRESETS
-from lmchoice.decisions.seu.settings import Sampler
 
 DATA = fit_peers.ROOT.parent / "shared" / "data" / "gpt4o-insurance"
 FILES = sorted(DATA.glob("stan_data_T*.json"))

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lmchoice.decisions.seu.cache import Cache
+from lmchoice.decisions.fitting.cache import Cache
+from lmchoice.decisions.fitting.recovery import recover
+from lmchoice.decisions.fitting.scenarios import Scenario
 from lmchoice.decisions.seu.planning import Design
 from lmchoice.decisions.seu.presets import PRESETS
-from lmchoice.decisions.seu.recovery import recover
-from lmchoice.decisions.seu.scenarios import Scenario
 from lmchoice.store.folder import open_folder
 
 

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from lmchoice.answers.distribution import Distribution, to_frame
     from lmchoice.answers.draws import Draws, draw
     from lmchoice.api import pick, sweep
-    from lmchoice.decisions.api import check, fit
+    from lmchoice.explain.checking import check
+    from lmchoice.explain.fitting import fit
     from lmchoice.loading import load
     from lmchoice.many import pick_many
     from lmchoice.results.results import Results
@@ -62,8 +63,8 @@ _HOMES = {
     "compare": "studies.running",
     "rebuild_report": "studies.running",
     "run": "studies.running",
-    "fit": "decisions.api",
-    "check": "decisions.api",
+    "fit": "explain.fitting",
+    "check": "explain.checking",
     "tally": "studies.logs.tally",
     "Tally": "studies.logs.tallies",
 }

@@ -19,9 +19,9 @@ import lmchoice
 from lmchoice import InputError
 from lmchoice.cli.main import app
 from lmchoice.decisions import api
+from lmchoice.decisions.fitting.settings import Sampler
 from lmchoice.decisions.seu import nuts, power, recovery
 from lmchoice.decisions.seu.planning import Design
-from lmchoice.decisions.seu.settings import Sampler
 
 pytestmark = pytest.mark.slow
 

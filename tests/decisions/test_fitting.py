@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from decisions import plain
+from lmchoice.decisions.seu.encoding import Problem
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
 from lmchoice import InputError
 from lmchoice.decisions.data import Choices, Condition
+from lmchoice.decisions.fitting.analysis import analyse
+from lmchoice.decisions.fitting.hierarchy import designs
+from lmchoice.decisions.fitting.posterior import sample
+from lmchoice.decisions.fitting.settings import Plan, Sampler
 from lmchoice.decisions.reports import fit as report
 from lmchoice.decisions.reports.findings import cautions, findings
 from lmchoice.decisions.seu import exact, nuts, trends
-from lmchoice.decisions.seu.analysis import analyse
-from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.hierarchy import designs
-from lmchoice.decisions.seu.posterior import sample
 from lmchoice.decisions.seu.presets import PRESETS
-from lmchoice.decisions.seu.settings import Plan, Sampler
 
 pytestmark = pytest.mark.slow
 

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from decisions import plain
+from lmchoice.decisions.api import fit
 
 from lmchoice import InputError
-from lmchoice.decisions.api import fit
 from lmchoice.decisions.data import Choices, Condition
 from lmchoice.decisions.inputs.reading import read_conditions, read_predictors
 

@@ -7,12 +7,12 @@ import pytest
 from decisions import plain
 from hypothesis import given
 from hypothesis import strategies as st
+from lmchoice.decisions.seu.encoding import Pooling, Problem
 from scipy import stats
 from scipy.special import expit, gammaln, softmax
 
 from lmchoice.decisions.data import Choices, Condition
 from lmchoice.decisions.seu import forward
-from lmchoice.decisions.seu.encoding import Pooling, Problem
 from lmchoice.decisions.seu.model import evaluate, log_density
 from lmchoice.decisions.seu.presets import PRESETS
 

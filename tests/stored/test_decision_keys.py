@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from lmchoice.decisions.seu.encoding import Pooling, Problem
 
 from lmchoice.decisions.data import Choices, Condition
+from lmchoice.decisions.fitting.cache import Cache
+from lmchoice.decisions.fitting.posterior import fit_key
+from lmchoice.decisions.fitting.settings import Plan, Sampler
 from lmchoice.decisions.seu import analysis, power, recovery
-from lmchoice.decisions.seu.cache import Cache
-from lmchoice.decisions.seu.encoding import Pooling, Problem
-from lmchoice.decisions.seu.posterior import fit_key
 from lmchoice.decisions.seu.presets import choice_models
-from lmchoice.decisions.seu.settings import Plan, Sampler
 
 RELEASED = {
     "fit": "fit-80b06fd4b96bca45b50c5e1820cdc849",

@@ -79,7 +79,7 @@ def test_a_resume_repeats_nothing_and_a_new_prior_only_refits(exact, tmp_path, m
     run, settings = exact
     out, chooser = shutil.copytree(run.path, tmp_path / "run"), Chooser(in_words=2)
     with monkeypatch.context() as patched:
-        patched.setattr("lmchoice.decisions.seu.cache.sample", None)
+        patched.setattr("lmchoice.decisions.fitting.cache.sample", None)
         assert run_study(out, {"m": chooser}, **settings).summary == run.summary
     changed = settings | {"contexts": ["risky"], "words": False, "priors": {"omega": [0, 0.1]}}
     before, after = (

@@ -7,10 +7,19 @@ from typer import Argument, Option
 
 from lmchoice.cli import fit, flags
 from lmchoice.cli.terminal import note, print_json
+from lmchoice.errors import InputError
 
 
 def _count(meaning: str, default: int) -> object:
     return Option(metavar="N", help=f"Without DATA: {meaning}.  [default: {default}]")
+
+
+def _values(given: list[str] | None) -> dict[str, float]:
+    try:
+        pairs = (text.split("=") for text in given or ())
+        return {name.strip(): float(value) for name, value in pairs}
+    except ValueError:
+        raise InputError("--planted takes NAME=VALUE, such as omega=10") from None
 
 
 def check(
@@ -32,6 +41,10 @@ def check(
         float | None,
         Option(metavar="A", help="The true α; for a slope, at the lowest temperature."),
     ] = None,
+    planted: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Another true value, such as omega=10; repeat for each."),
+    ] = None,
     temperatures: Annotated[
         str | None, Option(metavar="T,T,...", help="For a slope.  [default: 0,0.3,0.7,1,1.5]")
     ] = None,
@@ -50,6 +63,9 @@ def check(
         float, Option(metavar="B", help="A bonus to the logit of the first position.")
     ] = 0.0,
     exact: Annotated[bool, Option("--exact", help="Simulate probabilities, not choices.")] = False,
+    residual: Annotated[
+        float, Option(metavar="SD", help="Noise in each logit by menu, and again by order.")
+    ] = 0.0,
     features: fit.Features = None,
     lotteries: fit.Lotteries = None,
     orders: fit.Orders = None,
@@ -61,12 +77,12 @@ def check(
     as_json: flags.Json = False,
 ) -> None:
     """Test a design by simulation: parameter recovery, calibration or power."""
-    from lmchoice.decisions import api
     from lmchoice.decisions.reports.check import findings, overview
+    from lmchoice.explain import checking
 
-    results = api.check(
+    results = checking.check(
         data,
-        fit.model_names(choice_model),
+        fit.models(choice_model),
         simulations=simulations,
         menus=fit.numbers(menus, "--menus") or (),
         presentations=presentations,
@@ -79,12 +95,14 @@ def check(
         risky_orders=risky_orders,
         priors=fit.priors(prior),
         alpha=alpha,
+        planted=_values(planted),
         slope=slope,
         temperatures=fit.numbers(temperatures, "--temperatures"),
         kappa=kappa,
         copy=copy,
         position_bias=position_bias,
         exact=exact,
+        residual=residual,
         seed=seed,
         out=out,
         progress=note,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -21,8 +21,8 @@ ChoiceModels = Annotated[
     Option(
         "--choice-model",
         metavar="NAME",
-        help="m_01, m_02, m_11, m_21, m_31, or m_0 to m_3; repeat for each. "
-        " [default: m_21 with risky choices, else m_01]",
+        help="ev, crra, cpt, logit, m_01, m_02, m_11, m_21, m_31, m_0 to m_3, or your own FILE.py; "
+        "repeat for each.  [default: cpt, m_21, m_01 or logit, by the data]",
     ),
 ]
 Priors = Annotated[
@@ -34,11 +34,11 @@ Priors = Annotated[
     ),
 ]
 Features = Annotated[
-    Path | None, Option(metavar="FILE", help="For a long table: the uncertain items' features.")
+    Path | None, Option(metavar="FILE", help="The items' features, numeric or categorical.")
 ]
 Lotteries = Annotated[
     Path | None,
-    Option(metavar="FILE", help="For a long table: the lotteries, worst consequence first."),
+    Option(metavar="FILE", help="Outcomes and probabilities; or consequences, the worst first."),
 ]
 Orders = Annotated[
     Path | None, Option(metavar="FILE", help="For Stan JSON: the problems, with display orders.")
@@ -58,7 +58,8 @@ def fit(
     data: Annotated[
         list[Path],
         Argument(
-            metavar="DATA...", help="A long table of choices, or Stan JSON for each condition."
+            metavar="DATA...",
+            help="A long table of choices, a run folder, or Stan JSON for each condition.",
         ),
     ],
     choice_model: ChoiceModels = None,
@@ -67,6 +68,14 @@ def fit(
     ] = None,
     features: Features = None,
     lotteries: Lotteries = None,
+    alternatives: Annotated[
+        str | None,
+        Option(metavar="COL,COL,...", help="For a run: the columns that its options stand for."),
+    ] = None,
+    price: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For logit: the price feature.  [default: price or cost]"),
+    ] = None,
     orders: Orders = None,
     risky_orders: RiskyOrders = None,
     consequences: Consequences = None,
@@ -88,17 +97,19 @@ def fit(
     out: Out = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Fit expected-utility models to choices among menus."""
-    from lmchoice.decisions import api
-    from lmchoice.decisions.reports.findings import cautions, findings
+    """Fit choice models to choices among menus, or to their probabilities."""
+    from lmchoice.decisions.reports.findings import cautions, findings, legends
     from lmchoice.decisions.reports.fit import estimates
+    from lmchoice.explain import fitting
 
-    results = api.fit(
+    results = fitting.fit(
         data,
-        model_names(choice_model),
+        models(choice_model),
         temperatures=numbers(temperatures, "--temperatures"),
         features=features,
         lotteries=lotteries,
+        alternatives=[name.strip() for name in alternatives.split(",")] if alternatives else (),
+        price=price,
         orders=orders,
         risky_orders=risky_orders,
         consequences=consequences,
@@ -119,8 +130,7 @@ def fit(
     if as_json:
         print_json(dict(results))
     else:
-        legend = "Medians and 90% intervals. Robust ones allow for repeated menus and position."
-        show(estimates(results), [legend, *findings(results)])
+        show(estimates(results), [*legends(results), *findings(results)])
     if out:
         note(f"report: {out / 'report.html'}")
 
@@ -141,8 +151,30 @@ def show(frame: pd.DataFrame, sentences: Sequence[str]) -> None:
     print_points(sentences)
 
 
-def model_names(given: list[str] | None) -> list[str]:
-    return [name.strip() for each in given or () for name in each.split(",")]
+def models(given: list[str] | None) -> list[Any]:
+    """Names, and the models that are defined in any Python files among them."""
+    found: list[Any] = []
+    for each in given or ():
+        found += _in_file(Path(each)) if each.endswith(".py") else map(str.strip, each.split(","))
+    return found
+
+
+def _in_file(path: Path) -> list[Any]:
+    import runpy
+
+    from lmchoice.decisions.models.pymc_model import PymcModel
+
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    names = runpy.run_path(str(path), run_name=path.stem)
+    found = [
+        each
+        for each in names.values()
+        if isinstance(each, PymcModel) and each.function.__module__ == path.stem
+    ]
+    if not found:
+        raise InputError(f"{path} has no function under @lottery_model or @item_model")
+    return found
 
 
 def numbers(text: str | None, flag: str) -> list[float] | None:

@@ -18,8 +18,9 @@ CONTEXTS: tuple[Context, Context] = ("uncertain", "risky")
 
 MAX_CONDITIONS = 200
 MAX_MENU = 50
-MAX_POOL = 5_000
-MAX_CONSEQUENCES = 20
+MAX_ALTERNATIVES = 200_000
+MAX_POOL = 5_000  # for the SEU models
+MAX_CONSEQUENCES = 20  # likewise
 MAX_PRESENTATIONS = 200_000
 MAX_COUNT = 1_000_000
 SUM_TOLERANCE = 0.011  # thirds are often saved as 0.33
@@ -39,6 +40,10 @@ class Choices:
     shown: Integers  # (presentations, width) rows of the pool in display order, then -1
     responses: Floats  # (presentations, width) counts, or probabilities; 0 where nothing is shown
     ordered: bool  # whether `shown` really is the display order
+    outcomes: Floats | None = None  # like `pool`: the amount that each probability is of, rising
+    participant: Integers | None = None  # (presentations,) whose each is, counted from 0
+    names: tuple[str, ...] = ()  # of the pool's rows, if they have any
+    columns: tuple[str, ...] = ()  # of the pool's columns, likewise
 
     @classmethod
     def of(
@@ -48,12 +53,20 @@ class Choices:
         responses: Sequence[Any],
         *,
         ordered: bool = True,
+        outcomes: ArrayLike | None = None,
         where: Callable[[int], str] = lambda index: f"presentation {index + 1}",
     ) -> Self:
-        """`menus` hold rows of `pool`, counted from 0, in display order.
+        """Check some presentations. Leave out any that got no answer.
 
-        Each response is the position chosen, counted from 0, or one count or one probability for
-        each position. Leave out a presentation that got no answer. `where` names one in errors.
+        Args:
+            pool: A row for each alternative: its features, or its probabilities.
+            menus: For each presentation, rows of `pool`, counted from 0, in display order.
+            responses: For each presentation, the position chosen, counted from 0; or one count or
+                one probability for each position.
+            ordered: Whether `menus` really are in display order.
+            outcomes: For money lotteries, the amount that each column of `pool` is the
+                probability of: one row for all, or a row for each lottery.
+            where: Names a presentation in errors.
         """
         values = _as_pool(pool)
         if len(menus) != len(responses):
@@ -75,7 +88,10 @@ class Choices:
                 amounts[index, int(response)] = 1
         if (amounts % 1).any():
             amounts = as_distributions(amounts, where)
-        return cls(values, shown, amounts, ordered)
+        if outcomes is None:
+            return cls(values, shown, amounts, ordered)
+        values, money = _by_amount(values, outcomes)
+        return cls(values, shown, amounts, ordered, money)
 
     @cached_property
     def exact(self) -> bool:
@@ -91,16 +107,37 @@ class Choices:
     def menus(self) -> int:
         return int(self.menu.max(initial=-1)) + 1
 
+    @cached_property
+    def offered(self) -> Integers:
+        """The rows of the pool that are on some menu."""
+        return np.unique(self.shown[self.shown >= 0])
+
+    @cached_property
+    def cluster(self) -> Integers:
+        """(presentations,) the groups that may depend on each other, counted from 0.
+
+        They are the menus. Only a participant's own choices can copy each other, so there a menu
+        is a group for each participant.
+        """
+        if self.participant is None or self.exact:
+            return self.menu
+        return group_rows(np.column_stack([self.participant, self.menu]))
+
+    @property
+    def clusters(self) -> int:
+        return int(self.cluster.max(initial=-1)) + 1
+
     def only(self, presentations: NDArray[np.bool_]) -> Self:
-        return replace(
-            self, shown=self.shown[presentations], responses=self.responses[presentations]
-        )
+        who = None if self.participant is None else self.participant[presentations]
+        shown, responses = self.shown[presentations], self.responses[presentations]
+        return replace(self, shown=shown, responses=responses, participant=who)
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.pool.shape, self.shown.shape, self.ordered)).encode())
-        for array in self.pool, self.shown, self.responses:
-            digest.update(array.astype("<f8").tobytes())
+        for array in self.pool, self.shown, self.responses, self.outcomes, self.participant:
+            if array is not None:
+                digest.update(array.astype("<f8").tobytes())
         return digest.hexdigest()
 
 
@@ -119,6 +156,7 @@ class Condition:
     factors: Mapping[str, str] = field(default_factory=dict)
     consequences: int = 0
     notes: tuple[str, ...] = ()  # what a reader must know of the data; shown with the results
+    participants: tuple[str, ...] = ()  # the names that `Choices.participant` counts
 
     def __post_init__(self) -> None:
         if not self.contexts:
@@ -127,7 +165,8 @@ class Condition:
             raise InputError(f"a temperature must be 0 or more, got {self.temperature}")
         stated = self.risky.pool.shape[1] if self.risky else None
         object.__setattr__(self, "consequences", self.consequences or stated or 3)
-        if not 2 <= self.consequences <= MAX_CONSEQUENCES:
+        money = self.risky is not None and self.risky.outcomes is not None
+        if not (money or 2 <= self.consequences <= MAX_CONSEQUENCES):
             raise InputError(
                 f"{self.name}: there must be 2 to {MAX_CONSEQUENCES} consequences, "
                 f"got {self.consequences}"
@@ -145,6 +184,11 @@ class Condition:
     def contexts(self) -> dict[Context, Choices]:
         both = zip(CONTEXTS, (self.uncertain, self.risky), strict=True)
         return {context: choices for context, choices in both if choices}
+
+    @property
+    def exact(self) -> bool:
+        """Whether any of the responses are probabilities."""
+        return any(choices.exact for choices in self.contexts.values())
 
     def with_choices(self, contexts: Mapping[Context, Choices]) -> Self:
         """The same condition, with these contexts and no others."""
@@ -178,14 +222,26 @@ def _as_pool(given: ArrayLike) -> Floats:
         pool = np.array(given, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"a pool is rows of numbers, all of one length: {error}") from None
-    if pool.ndim != 2 or not pool.size or len(pool) > MAX_POOL:
+    if pool.ndim != 2 or not 0 < len(pool) <= MAX_ALTERNATIVES:
         raise InputError(
-            f"a pool has one row of numbers for each of up to {MAX_POOL:,} alternatives; "
+            f"a pool has one row of numbers for each of up to {MAX_ALTERNATIVES:,} alternatives; "
             f"got the shape {pool.shape}"
         )
     if not (finite := np.isfinite(pool).all(axis=1)).all():
         raise InputError(f"row {finite.argmin() + 1} of the pool holds NaN or an infinity")
     return pool
+
+
+def _by_amount(pool: Floats, outcomes: ArrayLike) -> tuple[Floats, Floats]:
+    """The probabilities and their amounts, each row in the order of its amounts."""
+    try:
+        amounts = np.broadcast_to(np.array(outcomes, np.float64), pool.shape)
+    except (TypeError, ValueError):
+        amounts = np.array(np.nan)
+    if not np.isfinite(amounts).all():
+        raise InputError(f"the outcomes are a finite amount for each of the pool's {pool.shape}")
+    order = np.argsort(amounts, axis=1, kind="stable")
+    return np.take_along_axis(pool, order, 1), np.take_along_axis(amounts, order, 1)
 
 
 def _menu_problem(menu: Sequence[int], pool: int) -> str | None:

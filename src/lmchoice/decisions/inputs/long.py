@@ -1,7 +1,8 @@
 """A long table of choices: one row for each alternative of each presentation."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +25,16 @@ class _Row(NamedTuple):
     position: float
     chosen: float
     context: str
+    participant: str
 
 
 def from_long(
     table: Table, pools: Mapping[Context, Pools], name: str, size: int
 ) -> list[Condition]:
-    """Conditions in order of first appearance. `name` serves where no column names them."""
+    """Conditions in order of first appearance. `name` serves where no column names them.
+
+    With no `pools`, the alternatives are named items.
+    """
 
     def optional(column: str) -> list[str]:
         return table.text(column).tolist() if table.has(column) else [""] * len(table)
@@ -44,6 +49,7 @@ def from_long(
         (position - min(position.min(), 1)).tolist(),  # counted from 0 or from 1
         table.numbers("chosen", blanks=True).tolist(),
         map(str.casefold, optional("context")),
+        optional("participant") if table.has("participant") else optional("participant_id"),
     )
     keys = condition_keys(table)
     groups: dict[tuple[Any, ...], list[_Row]] = {}
@@ -59,9 +65,11 @@ def from_long(
     for key, members in groups.items():
         values = dict(zip(keys.columns, key, strict=True))
         own = {context: each.of(values) for context, each in pools.items()}
-        contexts, missing = _contexts(table, members, own)
+        people = _numbered(row.participant for row in members if not np.isnan(row.chosen))
+        people = people if len(people) > 1 else {}
+        contexts, missing = _contexts(table, members, own or _named_items(members), people)
         label, factors = _label(values, keys)
-        notes = [note for context in contexts for note in pools[context].notes]
+        notes = [note for context in pools if context in contexts for note in pools[context].notes]
         notes += [f"Presentations left out for having no answer: {missing}."] * bool(missing)
         conditions.append(
             Condition(
@@ -72,9 +80,21 @@ def from_long(
                 factors,
                 size,
                 tuple(notes),
+                tuple(people),
             )
         )
     return conditions
+
+
+def _numbered(labels: Iterable[str]) -> dict[str, int]:
+    """By label, so that sorting the file's rows changes nothing."""
+    ordered = sorted(set(labels), key=lambda label: _natural((label,)))
+    return {label: index for index, label in enumerate(ordered)}
+
+
+def _named_items(rows: list[_Row]) -> dict[Context, Pool]:
+    names = _numbered(row.alternative for row in rows)
+    return {"uncertain": Pool(names, np.zeros((len(names), 0)))}
 
 
 def _label(values: dict[str, Any], keys: pd.DataFrame) -> tuple[str, dict[str, str]]:
@@ -87,13 +107,13 @@ def _label(values: dict[str, Any], keys: pd.DataFrame) -> tuple[str, dict[str, s
 
 
 def _contexts(
-    table: Table, rows: list[_Row], pools: dict[Context, Pool]
+    table: Table, rows: list[_Row], pools: dict[Context, Pool], people: dict[str, int]
 ) -> tuple[dict[Context, Choices], int]:
     """One condition's choices, and how many presentations had no answer."""
-    found: dict[Context, dict[tuple[str, str], list[_Row]]] = {}
+    found: dict[Context, dict[tuple[str, str, str], list[_Row]]] = {}
     for row in rows:
         presentations = found.setdefault(_context_of(table, row, pools), {})
-        presentations.setdefault((row.menu, row.presentation), []).append(row)
+        presentations.setdefault((row.participant, row.menu, row.presentation), []).append(row)
     contexts, missing = {}, 0
     for context, presentations in found.items():
         # By label, so that sorting the file's rows changes nothing.
@@ -102,7 +122,8 @@ def _contexts(
         answered = [each for each in listed if not all(np.isnan(row.chosen) for row in each)]
         missing += len(listed) - len(answered)
         if answered:
-            contexts[context] = _choices(table, answered, pools[context])
+            who = np.array([people[each[0].participant] for each in answered]) if people else None
+            contexts[context] = replace(_choices(table, answered, pools[context]), participant=who)
     return contexts, missing
 
 
@@ -123,7 +144,7 @@ def _context_of(table: Table, row: _Row, pools: dict[Context, Pool]) -> Context:
 
 def _check_menus(table: Table, presentations: list[list[_Row]]) -> None:
     """A lost or stray row would otherwise pass for another menu."""
-    members: dict[str, set[str]] = {}
+    members: dict[tuple[str, str], set[str]] = {}
     for rows in presentations:
         names: set[str] = set()
         for row in rows:
@@ -134,7 +155,7 @@ def _check_menus(table: Table, presentations: list[list[_Row]]) -> None:
                     "each repeat needs its own value in the column 'presentation'",
                 )
             names.add(row.alternative)
-        if strays := names ^ members.setdefault(rows[0].menu, names):
+        if strays := names ^ members.setdefault((rows[0].participant, rows[0].menu), names):
             stray = min(strays)
             row = next((row for row in rows if row.alternative == stray), rows[0])
             raise table.error(
@@ -157,13 +178,14 @@ def _choices(table: Table, presentations: list[list[_Row]], pool: Pool) -> Choic
             raise table.error(
                 picked[1].number, "a second alternative is chosen in one presentation"
             )
-    return Choices.of(
+    choices = Choices.of(
         pool.values,
         [[pool.rows[row.alternative] for row in rows] for rows in presentations],
         [[row.chosen for row in rows] for rows in presentations],
         ordered=ordered,
         where=lambda i: f"{table.source}, row {min(row.number for row in presentations[i])}",
     )
+    return replace(choices, outcomes=pool.outcomes, names=tuple(pool.rows), columns=pool.columns)
 
 
 def _natural(labels: tuple[str, ...]) -> list[list[Any]]:

@@ -1,6 +1,5 @@
 """Tables of features and of lotteries: a row for each alternative, perhaps in each condition."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lmchoice.decisions.data import Context, Floats, as_distributions
+from lmchoice.decisions.data import Context, Floats
+from lmchoice.decisions.inputs.columns import value_columns
+from lmchoice.decisions.inputs.features import read_features
+from lmchoice.decisions.inputs.lotteries import is_long, read_long, read_wide
 from lmchoice.errors import InputError
 from lmchoice.tables import Table, column_key, read_table
 
@@ -16,15 +18,13 @@ Source = str | Path | pd.DataFrame
 
 # The columns that tell conditions apart, in any of the tables.
 CONDITION_COLUMNS = ("condition", "model", "prompt", "temperature")
-_NOT_VALUES = re.compile(
-    r"alternative|context|description|id|index|label|name|notes?|text|(unnamed:_\d+)?"
-)
-_NUMBER_IN_WORDS = r"(?i)nan|n/?a|null|none|[+-]?inf(?:inity)?|true|false|yes|no|#.*"
 
 
 class Pool(NamedTuple):
     rows: dict[str, int]  # by the alternative's name
     values: Floats
+    outcomes: Floats | None = None  # of money lotteries
+    columns: tuple[str, ...] = ()
 
 
 def condition_keys(table: Table) -> pd.DataFrame:
@@ -35,11 +35,6 @@ def condition_keys(table: Table) -> pd.DataFrame:
         if table.has(name)
     }
     return pd.DataFrame(columns, index=table.frame.index)
-
-
-def value_columns(table: Table) -> list[str]:
-    """All but those that name or describe a row, and the row numbers that pandas and R add."""
-    return [name for name in table.columns if not _NOT_VALUES.fullmatch(column_key(name))]
 
 
 class Pools:
@@ -53,23 +48,19 @@ class Pools:
                 f"got {type(source).__name__}"
             )
         self.table = table = read_table(source, ["alternative"], name=f"the table of {what}").stored
-        self._names = table.text("alternative")
-        self._keys = condition_keys(table)
-        columns = [name for name in value_columns(table) if column_key(name) not in self._keys]
-        words = [name for name in columns if _is_words(table, name)]
-        columns = [name for name in columns if name not in words]
-        self.notes = [f"Columns of text left out of the {what}: {', '.join(words)}."] * bool(words)
-        if not columns:
-            raise InputError(f"{table.source} has no columns of {what}")
-        self._values = np.column_stack([table.numbers(name) for name in columns])
-        if context == "risky":
-            _check_order(table, columns)
-            self.notes.append(f"The consequences, from worst to best, are {', '.join(columns)}.")
-            rows = table.frame.index
-            self._values = as_distributions(
-                self._values, lambda index: f"{table.source}, row {rows[index]}"
-            )
-        if (again := self._keys.assign(alternative=self._names).duplicated()).any():
+        labels = condition_keys(table).assign(alternative=table.text("alternative"))
+        columns = [name for name in value_columns(table) if column_key(name) not in labels]
+        self.outcomes: Floats | None = None
+        if context == "uncertain":
+            self._values, self.columns, self.notes = read_features(table, columns)
+        elif is_long(table):
+            lottery = labels.groupby(list(labels), sort=False).ngroup().to_numpy()
+            self._values, self.outcomes = read_long(table, lottery)
+            labels, self.columns, self.notes = labels.drop_duplicates(), (), []
+        else:
+            self._values, self.outcomes, self.columns, self.notes = read_wide(table, columns)
+        self._names, self._keys = labels["alternative"], labels.drop(columns="alternative")
+        if (again := labels.duplicated()).any():
             first = int(again.argmax())
             raise table.error(again.index[first], f"{self._names.iloc[first]!r} is listed twice")
 
@@ -81,22 +72,6 @@ class Pools:
         mine = np.ones(len(self._names), bool)
         for name, column in self._keys.items():
             mine &= (column == condition[str(name)]).to_numpy(bool)
-        return Pool({name: i for i, name in enumerate(self._names[mine])}, self._values[mine])
-
-
-def _is_words(table: Table, name: str) -> bool:
-    """A column of remarks, as against one of numbers that are missing or spoiled."""
-    cells = table.text(name, blanks=True)
-    cells = cells[cells != ""]
-    spelled = cells.str.contains("^[^-+−.,0-9]") & ~cells.str.fullmatch(_NUMBER_IN_WORDS)
-    return bool(len(cells) and spelled.all())
-
-
-def _check_order(table: Table, columns: list[str]) -> None:
-    """Only their order says which consequence is best, so their numbers must not contradict it."""
-    numbers = [int(found[0]) for name in columns if (found := re.search(r"\d{1,3}$", name))]
-    if len(numbers) == len(columns) and numbers != sorted(numbers):
-        raise InputError(
-            f"{table.source}: the columns {', '.join(columns)} are numbered out of order; "
-            "put them from the worst consequence to the best, and number them so"
-        )
+        rows = {name: i for i, name in enumerate(self._names[mine])}
+        outcomes = None if self.outcomes is None else self.outcomes[mine]
+        return Pool(rows, self._values[mine], outcomes, self.columns)

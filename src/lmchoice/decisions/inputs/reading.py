@@ -8,9 +8,11 @@ from typing import Any, cast
 import pandas as pd
 
 from lmchoice.decisions.data import CONTEXTS, Condition
+from lmchoice.decisions.inputs.columns import value_columns
 from lmchoice.decisions.inputs.long import COLUMNS, from_long
-from lmchoice.decisions.inputs.pools import Pools, Source, value_columns
+from lmchoice.decisions.inputs.pools import Pools, Source
 from lmchoice.decisions.inputs.stan import from_stan, read_json
+from lmchoice.decisions.responses.log_odds import with_odds_or_choices
 from lmchoice.errors import InputError
 from lmchoice.tables import column_key, read_table
 
@@ -52,14 +54,16 @@ def read_conditions(
             raise InputError(
                 f"{each.name} has {each.consequences} consequences, not {consequences}"
             )
+    conditions = list(map(with_odds_or_choices, conditions))
     return conditions if temperatures is None else _with_temperatures(conditions, temperatures)
 
 
-def as_sources(data: Data) -> list[Source | Condition]:
+def as_sources(data: Data, others: Any = ()) -> list[Any]:
+    """`others` are further types that a source may have."""
     several = isinstance(data, Iterable) and not isinstance(data, str | pd.DataFrame | Mapping)
     sources: list[Any] = list(cast(Iterable[Any], data)) if several else [data]
     for each in sources:
-        if not isinstance(each, str | Path | pd.DataFrame | Condition):
+        if not isinstance(each, (str, Path, pd.DataFrame, Condition, others)):
             raise InputError(
                 "choices come as a file's path, a DataFrame or a Condition; "
                 f"got {type(each).__name__}"

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure as Canvas
 from scipy import stats
 
+from lmchoice.decisions.fitting.wording import Entry, flagged, forms, share, symbol
 from lmchoice.decisions.reports.fit import stored
 from lmchoice.decisions.reports.plots import legend, log_axis
-from lmchoice.decisions.seu.wording import SYMBOLS, Entry, flagged, forms, share
 from lmchoice.report.figures import GREY, palette
 from lmchoice.report.parts import Bullets, Figure, Part, Report, Section, Table, Text
 from lmchoice.store.folder import RunFolder
@@ -35,14 +35,14 @@ def findings(results: Entry) -> list[str]:
         name, parameters = each["choice_model"], each["parameters"]
         if _is_tested(each, "published"):
             limit = 0.01 / len(parameters)
-            bad = [_symbol(p) for p, v in parameters.items() if v["p_uniform"] < limit]
+            bad = [symbol(p) for p, v in parameters.items() if v["p_uniform"] < limit]
             verdict = (
                 f"are not uniform for {', '.join(bad)}" if bad else "pass a test of uniformity"
             )
             found.append(f"{name}: the calibration ranks {verdict}.")
         for label, form in forms(each):
             short = [
-                _symbol(p) for p, v in form["parameters"].items() if v["coverage"]["q95"] < 0.85
+                symbol(p) for p, v in form["parameters"].items() if v["coverage"]["q95"] < 0.85
             ]
             verdict = f"cover {', '.join(short)} too seldom" if short else "show no clear shortfall"
             found.append(f"{name}, {label}: the 90% intervals {verdict}.")
@@ -59,10 +59,11 @@ def overview(results: Entry) -> pd.DataFrame:
         {
             "Model": each["choice_model"],
             "Form": flagged(label, _unconverged(form)),
-            "Parameter": _symbol(name),
+            "Parameter": symbol(name),
             "Coverage": share(found["coverage"]),
             "Bias": f"{found['bias']:+.3f}",
             "RMSE": f"{found['rmse']:.3f}",
+            "Width": f"{found['width']:.3f}",
             "Ranks, p": f"{found['p_uniform']:.3f}" if _is_tested(each, label) else "–",
         }
         for each in results["recovery"]
@@ -113,11 +114,6 @@ def _unconverged(entry: Entry) -> list[str]:
     return [f"{count} not converged"] if (count := entry["unconverged_fits"]) else []
 
 
-def _symbol(name: str) -> str:
-    stem, _, step = name.partition("_")
-    return SYMBOLS[stem] + step
-
-
 def _setting(results: Entry) -> str:
     scenario = results["scenario"]
     responses = "exact probabilities" if scenario["exact"] else "sampled choices"
@@ -129,13 +125,14 @@ def _setting(results: Entry) -> str:
     return (
         f"The design ({results['design']['name']}) has {pools}. Responses are {responses}; "
         f"a repeat copies with chance {scenario['copy']:g}; "
-        f"the first position gets a bonus of {scenario['first_position']:g}."
+        f"the first position gets a bonus of {scenario['first_position']:g}; "
+        f"residuals have an sd of {scenario.get('residual', 0):g}."
     )
 
 
 def _recovery(entry: Entry) -> Section:
     name = entry["choice_model"]
-    caption = "Medians against the truth. Bias and RMSE are of logarithms, except for δ."
+    caption = "Medians against the truth. Bias and RMSE are of logarithms, except for δ and signed parameters."
     parts: list[Part] = [Figure(f"recovery-{name}", caption, partial(_scatter, entry), (7.5, 2.8))]
     if entry["calibration_applies"]:
         caption = "The truth's rank among the published form's draws. Bars belong in the 99% band."
@@ -156,8 +153,8 @@ def _scatter(entry: Entry, canvas: Canvas) -> None:
             axes.plot(runs["truth"], runs["median"], ".", color=colours[label], ms=3, alpha=0.7)
         ends = runs[["truth", "median"]].to_numpy()
         axes.plot(*[[ends.min(), ends.max()]] * 2, color=GREY, lw=0.8)
-        axes.set(xlabel=f"true {_symbol(name)}")
-        if not name.startswith("delta"):
+        axes.set(xlabel=f"true {symbol(name)}")
+        if not name.startswith("delta") and "[" not in name and ends.min() > 0:
             log_axis(axes, "x")
             log_axis(axes, "y")
     legend(canvas, colours)
@@ -171,7 +168,7 @@ def _ranks(entry: Entry, canvas: Canvas) -> None:
             *stats.binom.interval(0.99, sum(counts), 1 / len(counts)), color=GREY, alpha=0.25
         )
         axes.bar(np.arange(len(counts)), counts, width=0.85)
-        axes.set(xlabel=f"rank of {_symbol(name)}", xticks=[])
+        axes.set(xlabel=f"rank of {symbol(name)}", xticks=[])
 
 
 def _power(results: Entry, canvas: Canvas) -> None:

@@ -1,21 +1,24 @@
 """The conclusions of an analysis, in sentences. They rest on the robust form alone."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
-from lmchoice.decisions.seu.wording import (
+from lmchoice.decisions.fitting.wording import (
     NOT_CONVERGED,
+    NOT_IDENTIFIED,
     NOT_MEASURED,
-    SYMBOLS,
+    UNLIKE,
     Entry,
     flagged,
     number,
     series_name,
     side,
     spanned,
+    symbol,
 )
 from lmchoice.report.prose import listed
 
-_MOST_PAIRS = 12
+_MOST_OF_A_KIND = 12
 _MOST_NAMES = 6
 
 
@@ -37,12 +40,33 @@ def cautions(results: Entry) -> list[str]:
                     f"The {label} hierarchical fit of {each['choice_model']} has not converged "
                     f"({', '.join(problems)}). Do not rely on its numbers."
                 )
+    if any("responses" not in fit for fit in results["fits"]) and any(
+        each["choices"] is None for c in results["conditions"] for each in c["contexts"].values()
+    ):
+        found.append(
+            "These fits are to choices drawn from the probabilities, which understates a high "
+            "sensitivity. Run the same command again to fit the log-odds; no model is asked again."
+        )
     return [*found, *results["notes"]]
+
+
+def legends(results: Entry) -> list[str]:
+    """What the estimates are of."""
+    kinds = {fit.get("responses", "choices") for fit in results["fits"]}
+    texts = {
+        "choices": "From choices, the robust form allows for repeated menus and for position. The "
+        "published form does not.",
+        "probabilities": "From probabilities, a sensitivity is the slope of the log-odds on the "
+        "options' values, with terms for position and residuals by menu and by order.",
+    }
+    return [" ".join(["Medians and 90% intervals.", *(texts[kind] for kind in sorted(kinds))])]
 
 
 def findings(results: Entry) -> list[str]:
     return [
-        *map(_trend, results["trends"]),
+        *_variance(results),
+        *_participants(results),
+        *_at_most([_trend(each) for each in results["trends"]], "trends"),
         *_differences(results),
         *map(_context, results["contexts"]),
         *(text for each in results["hierarchical"] for text in _hierarchy(each)),
@@ -65,6 +89,8 @@ def _claim(interval: Entry, standing: Entry, words: tuple[str, str, str], figure
     if NOT_MEASURED in standing["flags"]:  # the figures would be the prior's
         others = [flag for flag in standing["flags"] if flag == NOT_CONVERGED]
         return flagged(f"no conclusion. A sensitivity behind it is {NOT_MEASURED}", others) + "."
+    if NOT_IDENTIFIED in standing["flags"]:
+        return f"no conclusion. A parameter behind it is {NOT_IDENTIFIED}."
     found = _direction(interval, standing)
     return f"{'no conclusion' if found is None else words[1 + found]}. {figures}."
 
@@ -76,7 +102,7 @@ def _trend(entry: Entry) -> str:
         f"P(negative) = {found['p_negative']:.2f}"
     )
     claim = _claim(found["slope"], found, ("falls", "no clear trend", "rises"), figures)
-    return f"{SYMBOLS[entry['parameter']]} over temperature ({series_name(entry)}): {claim}"
+    return f"{symbol(entry['parameter'])} over temperature ({series_name(entry)}): {claim}"
 
 
 def _differences(results: Entry) -> list[str]:
@@ -86,18 +112,63 @@ def _differences(results: Entry) -> list[str]:
         each
         for each in results["pairs"]
         if not any({each["first"], each["second"]} <= names for names in covered)
+        and UNLIKE not in each["flags"]
     ]
-    found = list(map(_pair, pairs[:_MOST_PAIRS]))
-    rest = len(pairs) - len(found)
-    return found + [f"{rest} further pairs are in the table of pairs."] * (rest > 0)
+    return _at_most(list(map(_pair, pairs)), "pairs")
+
+
+def _at_most(sentences: list[str], table: str) -> list[str]:
+    if (rest := len(sentences) - _MOST_OF_A_KIND) <= 0:
+        return sentences
+    return [*sentences[:_MOST_OF_A_KIND], f"{rest} more are in the table of {table}."]
+
+
+def _variance(results: Entry) -> list[str]:
+    """Temperature leaves the shares as they are, so each series speaks once, for its best model."""
+    best: dict[object, tuple[Entry, Entry]] = {}
+    for fit in results["fits"]:
+        for context, shares in fit["robust"].get("variance", {}).items():
+            series = str(fit["factors"]) if fit["temperature"] is not None else fit["condition"]
+            known = best.setdefault((series, context), (fit, shares))
+            if fit["condition"] == known[0]["condition"] and (
+                shares["neither"]["median"] < known[1]["neither"]["median"]
+            ):
+                best[series, context] = fit, shares
+    sentences = []
+    for (_, context), (fit, shares) in cast(dict[tuple[str, str], Any], best).items():
+        values, position, neither = (f"{each['median']:.1%}" for each in shares.values())
+        seu = bool(fit["priors"])
+        sentences.append(
+            f"Of the variance in the {f'{context} ' if seu else ''}log-odds ({fit['condition']}, "
+            f"{fit['choice_model']}), {values} follows {'expected utility' if seu else 'the values'}"
+            f", {position} position, and {neither} neither."
+        )
+    return _at_most(sentences, "other parameters")
+
+
+def _participants(results: Entry) -> list[str]:
+    sentences = []
+    for fit in results["fits"]:
+        if people := fit["robust"].get("participants"):
+            sds = [
+                f"{spanned(each)} in {'log ' if each['of_logarithm'] else ''}{symbol(name)}"
+                for name, each in people["sd"].items()
+            ]
+            sentences.append(
+                f"The figures for {fit['condition']} ({fit['choice_model']}) are a typical "
+                f"participant's. The {len(people['names']):,} participants differ with a standard "
+                f"deviation of {listed(sds, _MOST_NAMES)}."
+            )
+    return _at_most(sentences, "other parameters")
 
 
 def _pair(entry: Entry) -> str:
     found = entry["robust"]
     words = "higher in the second", "no clear difference", "higher in the first"
-    figures = f"The ratio is {spanned(found['ratio'], found['flags'])}"
+    kind = "ratio" if found["ratio"] else "difference"
+    figures = f"The {kind} is {spanned(found[kind], found['flags'])}"
     return (
-        f"{SYMBOLS[entry['parameter']]} in {entry['first']} against {entry['second']} "
+        f"{symbol(entry['parameter'])} in {entry['first']} against {entry['second']} "
         f"({entry['choice_model']}): {_claim(found['difference'], found, words, figures)}"
     )
 
@@ -106,6 +177,8 @@ def _context(entry: Entry) -> str:
     found = entry["robust"]["aggregate"]
     words = "ω is higher", "no clear difference", "α is higher at this scale of the features"
     figures = f"The mean of α − ω is {spanned(found['difference'], found['flags'])}"
+    if "kappa" in found:
+        figures += f", and κ = ω / α is {spanned(found['kappa'])}"
     claim = _claim(found["difference"], found, words, figures)
     return f"α against ω ({series_name(entry)}): {claim}"
 
@@ -116,7 +189,7 @@ def _hierarchy(entry: Entry) -> Iterator[str]:
         words = "negative", "no clear effect", "positive"
         figures = f"It is {spanned(effect, effect['flags'])}"
         yield (
-            f"Effect of {effect['predictor']} on log {SYMBOLS[effect['parameter']]} ({name}): "
+            f"Effect of {effect['predictor']} on log {symbol(effect['parameter'])} ({name}): "
             f"{_claim(effect, effect, words, figures)}"
         )
     if "curved" in forms:
@@ -131,12 +204,13 @@ def _hierarchy(entry: Entry) -> Iterator[str]:
 
 def _factor(effect: Entry) -> str:
     figure = "no figure" if NOT_MEASURED in effect["flags"] else number(effect["bayes_factor"])
-    return flagged(f"{figure} for {SYMBOLS[effect['parameter']]}", effect["flags"])
+    return flagged(f"{figure} for {symbol(effect['parameter'])}", effect["flags"])
 
 
 def _comparison(subject: str, table: Entry) -> str:
     best, *rest = table["models"]
-    heading = f"Held-out {' and '.join(table['contexts'])} menus ({subject})"
+    contexts = "" if best["model"].startswith("logit") else " and ".join(table["contexts"]) + " "
+    heading = f"Held-out {contexts}menus ({subject})"
     if any(each["flags"] for each in table["models"]):
         return f"{heading}: no conclusion ({NOT_CONVERGED})."
     # Below 4, the standard error of a difference is itself unreliable.
@@ -152,7 +226,7 @@ def _survival(variations: Sequence[Entry]) -> Iterator[str]:
     verdicts: dict[str, dict[str, int | None]] = {}
     for each in variations:
         sides = {
-            f"the trend in {SYMBOLS[t['parameter']]} ({series_name(t)})": _direction(t["slope"], t)
+            f"the trend in {symbol(t['parameter'])} ({series_name(t)})": _direction(t["slope"], t)
             for t in each["trends"]
         }
         for entry in each["contexts"]:

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from lmchoice.decisions.fitting.wording import Entry, forms, measured, series_name, spanned, symbol
 from lmchoice.decisions.reports import plots
-from lmchoice.decisions.reports.findings import cautions, findings
+from lmchoice.decisions.reports.findings import cautions, findings, legends
 from lmchoice.decisions.reports.tidy import context_contrasts, tables
-from lmchoice.decisions.seu.wording import SYMBOLS, Entry, forms, measured, series_name, spanned
 from lmchoice.report.parts import Bullets, Caution, Part, Report, Section, Table, Text, tabled
 from lmchoice.store.folder import RunFolder
 
@@ -17,25 +17,51 @@ __all__ = ["build_report", "estimates", "sections", "stored", "summary", "tables
 Frames = Mapping[str, pd.DataFrame]
 
 _FOR_FIGURES = ("density", "densities", "values")
-_MEANING = (
-    "α says how consistently choices follow the expected utilities that the model itself infers "
-    "from the features. It is no absolute measure of rationality: a chooser can be consistent "
-    "about the wrong things.",
-    "α compares conditions that share their stimuli and the scale of their features. Halve the "
-    "features and α rises, though no choice has changed.",
-    "ω rests on stated probabilities and does not depend on that scale. So ω < α, or κ < 1, can be "
-    "an artefact of it. The two contexts also differ in more than how probabilities are given.",
+_MEANINGS = {
+    "alpha": (
+        "α says how consistently choices follow the expected utilities that the model itself "
+        "infers from the features. It is no absolute measure of rationality: a chooser can be "
+        "consistent about the wrong things.",
+        "α compares conditions that share their stimuli and the scale of their features. Halve the "
+        "features and α rises, though no choice has changed. So ω < α, or κ < 1, can be an "
+        "artefact of that scale.",
+    ),
+    "omega": (
+        "ω is the sensitivity to expected utility where probabilities are stated: the log-odds of "
+        "taking the best consequence for sure over the worst.",
+        "δ holds the steps in utility between consequences. It is barely identified unless some "
+        "menus lack a dominant lottery.",
+    ),
+    "omega in money": (
+        "In a model of money lotteries, ω is the change in log-odds for one unit of value. That "
+        "unit depends on the currency and on the curvature, so compare ω only where both agree.",
+    ),
+    "curvature": (
+        "Curvature is the power of an outcome's size. Below 1, the chooser avoids risk in gains "
+        "and seeks it in losses.",
+    ),
+    "loss_aversion": ("Loss aversion is how many times more a loss counts than an equal gain.",),
+    "weighting": ("A weighting below 1 gives unlikely extremes more than their probability.",),
+    "utility": ("Utilities sum to zero. The difference of two is the log-odds between the items.",),
+    "part_worth": (
+        "A part-worth is the change in log-odds for one unit of an attribute, or for a category "
+        "in place of the first.",
+    ),
+    "willingness_to_pay": ("Willingness to pay is the rise in price that cancels a part-worth.",),
+    "spread": ("The spread is the standard deviation of the items' logits.",),
+}
+_DIFFERENCES = (
     "Where choices are nearly deterministic, the upper end of an interval belongs to the prior. "
-    "δ is barely identified unless some menus of lotteries lack a dominant option.",
     "Differences between conditions treat their fits as independent. They describe these items, "
-    "and do not allow for a new sample of items or prompts.",
+    "and do not allow for a new sample of items or prompts."
 )
 _ELPD = (
     "elpd is the log-probability of menus that the fit did not see; higher is better. "
-    "A difference below 4, or below twice its standard error, decides nothing."
+    "A difference below 4, or below twice its standard error, decides nothing. The squared error "
+    "is that of the predicted shares on those menus."
 )
 _P_VALUES = (
-    "Each p-value is the chance that the published model's own choices would score at least as "
+    "Each p-value is the chance that the model's own responses would score at least as "
     "high as the real ones: in log-likelihood (ll), in choices of the likeliest option (modal), or "
     "in summed probability (prob). Near 1, the model is more regular than the chooser; near 0, "
     "less. These statistics are nearly blind to repeats and to position."
@@ -46,12 +72,13 @@ def build_report(folder: RunFolder) -> Report:
     results = stored(folder)
     models = ", ".join(dict.fromkeys(fit["choice_model"] for fit in results["fits"]))
     count = len(results["conditions"])
-    subtitle = (
-        f"{models} fitted to {count} condition{'s' * (count != 1)}. "
-        "The published models are Jeff Helzner's, from the SEU Sensitivity Project."
-    )
+    subtitle = f"{models} fitted to {count} condition{'s' * (count != 1)}."
+    if seu := any(fit["priors"] for fit in results["fits"]):
+        subtitle += (
+            " The published SEU models are Jeff Helzner's, from the SEU Sensitivity Project."
+        )
     return Report(
-        "Sensitivity to expected utility",
+        "Sensitivity to expected utility" if seu else "Choice models",
         subtitle,
         sections(results),
         summary(results),
@@ -71,17 +98,20 @@ def summary(results: Any) -> Any:
 
 
 def estimates(results: Entry) -> pd.DataFrame:
-    """The sensitivities in words, each with whatever must be known of it."""
-    return pd.DataFrame(
+    """The parameters in words, each with whatever must be known of it."""
+    frame = pd.DataFrame(
         {
             "Condition": fit["condition"],
             "Model": fit["choice_model"],
-            "Parameter": SYMBOLS[name],
+            "Parameter": symbol(name),
             **{label.title(): measured(form["parameters"][name]) for label, form in forms(fit)},
         }
         for fit in results["fits"]
         for name in fit["parameters"]
     )
+    if all(fit.get("responses") == "probabilities" for fit in results["fits"]):
+        return frame.drop(columns="Published").rename(columns={"Robust": "Estimate"})
+    return frame
 
 
 def sections(results: Entry) -> list[Section]:
@@ -89,7 +119,7 @@ def sections(results: Entry) -> list[Section]:
     frames = tables(results)
     parts: dict[str, Sequence[Part]] = {
         "Findings": _findings(results),
-        "What α means": [Bullets(_MEANING)],
+        "What the parameters mean": _meanings(results),
         "Posteriors": _posteriors(results, frames),
         "Conditions compared": _compared(results),
         "Uncertain against risky": _contexts(results),
@@ -125,17 +155,33 @@ def _table(
 
 def _posteriors(results: Entry, frames: Frames) -> list[Part]:
     fits = results["fits"]
-    names = [name for name in SYMBOLS if any(name in fit["parameters"] for fit in fits)]
+    every = list(dict.fromkeys(name for fit in fits for name in fit["parameters"]))
+    names = [name for name in every if "[" not in name]
+    stems = dict.fromkeys(name.partition("[")[0] for name in every if "[" in name)
     caption = (
         "Summaries. Contraction is the share of the prior's variance in the logarithm that the "
         "choices remove."
     )
-    others = "Utility steps, position and repeats"
+    others = "Utility steps, position, repeats, residuals and differences between participants"
     return [
+        *([plots.variance(fits)] if any(fit["robust"].get("variance") for fit in fits) else []),
+        *(plots.entries(fits, stem) for stem in stems),
         *(plot(fits, name) for name in names for plot in (plots.forest, plots.densities)),
         *_table(frames, "posteriors", caption, ["temperature", "reading"], folded=True),
         *_table(frames, "other_parameters", others, ["temperature"], folded=True),
+        *_table(frames, "participants", "Each participant", ["temperature"], folded=True),
     ]
+
+
+def _meanings(results: Entry) -> list[Part]:
+    """Of the parameters that these results have."""
+    have = {name.partition("[")[0] for fit in results["fits"] for name in fit["parameters"]}
+    if any(not fit["priors"] and "omega" in fit["parameters"] for fit in results["fits"]):
+        have.add("omega in money")
+    if not any(fit["priors"] and "omega" in fit["parameters"] for fit in results["fits"]):
+        have.discard("omega")
+    texts = [text for name, each in _MEANINGS.items() if name in have for text in each]
+    return [Bullets([*texts, _DIFFERENCES])]
 
 
 def _hierarchy(frames: Frames) -> list[Part]:
@@ -155,7 +201,9 @@ def _prefaced(text: str, parts: list[Part]) -> list[Part]:
 def _shown(frame: pd.DataFrame, drop: Sequence[str]) -> pd.DataFrame:
     """Without empty columns, and with flags last."""
     kept = [name for name in frame if name not in drop and frame[name].ne("").any()]
-    frame = frame[sorted(kept, key=lambda name: name == "flags")].replace({"parameter": SYMBOLS})
+    frame = frame[sorted(kept, key=lambda name: name == "flags")]
+    if "parameter" in frame:
+        frame = frame.assign(parameter=frame["parameter"].map(symbol))
     sizes = {
         name: frame[name].round().astype(int) for name in ("ess_bulk", "ess_tail") if name in frame
     }
@@ -168,10 +216,8 @@ def _findings(results: Entry) -> list[Part]:
         *map(Caution, cautions(results)),
         *([Bullets(conclusions)] if conclusions else []),
         Text(
-            "Each model is fitted twice. The published form counts every choice as independent and "
-            "ignores display position. The robust form estimates how far repeats of a menu copy "
-            "each other, and has a position term where the order is known. Conclusions rest on the "
-            "robust form, and call a direction clear if its 90% interval excludes zero."
+            f"{legends(results)[0]} Conclusions rest on the robust form, and call a direction "
+            "clear if its 90% interval excludes zero."
         ),
         Table("Medians and 90% intervals", estimates(results), "posteriors"),
     ]
@@ -183,24 +229,26 @@ def _compared(results: Entry) -> list[Part]:
         rows = pd.DataFrame(
             {
                 "Model": series_name(each),
-                "Parameter": SYMBOLS[each["parameter"]],
+                "Parameter": symbol(each["parameter"]),
                 "Form": label,
                 "Slope": spanned(form["slope"], form["flags"]),
-                "Slope of the logarithm": spanned(form["log_slope"]),
+                "Slope of the logarithm": form["log_slope"] and spanned(form["log_slope"]),
                 "P(negative)": form["p_negative"],
                 "P(falls at every step)": form["p_monotone"],
             }
             for each in trends
             for label, form in forms(each)
         )
+        trends = [each for each in trends if "[" not in each["parameter"]]
         names = dict.fromkeys(each["parameter"] for each in trends)
         parts += [plots.across_models(results, name) for name in names]
-        parts += [plots.slopes(trends), Table("Slopes on temperature", rows, "trends")]
+        parts += [plots.slopes(trends)] if trends else []
+        parts += [Table("Slopes on temperature", rows, "trends")]
     if results["pairs"]:
         rows = pd.DataFrame(
             {
                 "Model": each["choice_model"],
-                "Parameter": SYMBOLS[each["parameter"]],
+                "Parameter": symbol(each["parameter"]),
                 "First": each["first"],
                 "Second": each["second"],
                 "Difference, robust": spanned(
@@ -230,7 +278,7 @@ def _contexts(results: Entry) -> list[Part]:
             "P(α > ω) = P(κ < 1)": found["p_higher"],
         }
         for each, label, name, found in context_contrasts(results)
-        if "kappa" in found or len(each["conditions"]) > 1
+        if name in each["conditions"] or len(each["conditions"]) > 1
     ]
     return [Table("α against ω", pd.DataFrame(rows), "contexts")] if rows else []
 
@@ -239,10 +287,10 @@ def _sensitivity(results: Entry) -> list[Part]:
     rows = []
     for each in results["sensitivity"]:
         priors = "; ".join(
-            f"{SYMBOLS[n]} ({p['mu']:g}, {p['sigma']:g})" for n, p in each["priors"].items()
+            f"{symbol(n)} ({p['mu']:g}, {p['sigma']:g})" for n, p in each["priors"].items()
         )
         claims = [
-            (t, f"slope of {SYMBOLS[t['parameter']]}", spanned(t["slope"], t["flags"]))
+            (t, f"slope of {symbol(t['parameter'])}", spanned(t["slope"], t["flags"]))
             for t in each["trends"]
         ]
         claims += [

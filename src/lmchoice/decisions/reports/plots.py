@@ -11,28 +11,74 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from lmchoice.decisions.seu.wording import NOT_MEASURED, SYMBOLS, Entry, flagged, forms, series_name
+from lmchoice.decisions.fitting.wording import (
+    NOT_MEASURED,
+    Entry,
+    flagged,
+    forms,
+    series_name,
+    symbol,
+)
 from lmchoice.report.figures import GREY, palette
 from lmchoice.report.parts import Figure
 from lmchoice.text import harmless
 
-_MOST_CURVES = 12
+_MOST_CURVES, _MOST_ENTRIES = 12, 60
 _WIDTH = 7.5
 
 
 def forest(fits: Sequence[Entry], parameter: str) -> Figure:
     fits = [fit for fit in fits if parameter in fit["parameters"]]
     caption = (
-        f"{SYMBOLS[parameter]} in each condition: medians and 90% intervals. "
+        f"{symbol(parameter)} in each condition: medians and 90% intervals. "
         "Solid marks are robust, and hollow ones published."
     )
     size = _WIDTH, min(1.1 + 0.24 * len(fits), 30)
     return Figure(f"forest-{parameter}", caption, partial(_forest, fits, parameter), size)
 
 
+def entries(fits: Sequence[Entry], stem: str) -> Figure:
+    """A parameter with an entry for each item or attribute."""
+    own = [(f, [n for n in f["parameters"] if n.startswith(f"{stem}[")]) for f in fits]
+    fits = [fit for fit, names in own if names]
+    names = list(dict.fromkeys(name for _, names in own for name in names))
+    caption = f"{symbol(stem).capitalize()}: robust medians and 90% intervals; a cross is flagged."
+    if len(names) > _MOST_ENTRIES or len(fits) > _MOST_CURVES:
+        caption += f" At most {_MOST_ENTRIES} entries of {_MOST_CURVES} fits are shown."
+    fits, names = fits[:_MOST_CURVES], names[:_MOST_ENTRIES]
+    size = _WIDTH, min(1.3 + (0.16 + 0.06 * len(fits)) * len(names), 30)
+    return Figure(f"forest-{stem}", caption, partial(_entries, fits, names), size)
+
+
+def variance(fits: Sequence[Entry]) -> Figure:
+    rows = [(f, c, each) for f in fits for c, each in f["robust"].get("variance", {}).items()]
+    caption = "What the log-odds follow: shares of their variance, as medians."
+    if len(rows) > _MOST_ENTRIES:
+        caption += f" The first {_MOST_ENTRIES} are shown."
+
+    def draw(canvas: Canvas, shown: Sequence[Any] = rows[:_MOST_ENTRIES]) -> None:
+        axes, left = canvas.subplots(), np.zeros(len(shown))
+        colours = palette(["the options' values", "position"]) | {"neither": GREY}
+        for source, colour in zip(shown[0][2], colours.values(), strict=True):
+            widths = np.array([shares[source]["median"] for *_, shares in shown])
+            axes.barh(range(len(shown)), widths, left=left, color=colour)
+            left += widths
+        labels = [
+            ", ".join(
+                [_short(fit["condition"]), fit["choice_model"], *[context][: len(fit["priors"])]]
+            )
+            for fit, context, _ in shown
+        ]
+        axes.set_yticks(range(len(shown)), labels)
+        axes.set(xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6), xlabel="share of the variance")
+        legend(canvas, colours)
+
+    return Figure("variance", caption, draw, (_WIDTH, 1.2 + 0.22 * min(len(rows), _MOST_ENTRIES)))
+
+
 def densities(fits: Sequence[Entry], parameter: str) -> Figure:
     fits = [fit for fit in fits if parameter in fit["parameters"]]
-    caption = f"Posterior densities of {SYMBOLS[parameter]}: robust (solid) and published (dashed)."
+    caption = f"Posterior densities of {symbol(parameter)}: robust (solid) and published (dashed)."
     if len(_distinct(fits, "condition")) > _MOST_CURVES:
         caption += f" The first {_MOST_CURVES} conditions are shown."
     size = _WIDTH, 0.5 + 1.9 * len(_distinct(fits, "choice_model"))
@@ -41,7 +87,7 @@ def densities(fits: Sequence[Entry], parameter: str) -> Figure:
 
 def across_models(results: Entry, parameter: str) -> Figure:
     caption = (
-        f"{SYMBOLS[parameter]} over temperature, with 90% intervals; crosses mark flagged fits. "
+        f"{symbol(parameter)} over temperature, with 90% intervals; crosses mark flagged fits. "
         "Models fitted to the same choices agree partly for that reason: it is no replication."
     )
     return Figure(f"temperature-{parameter}", caption, partial(_across, results, parameter))
@@ -123,8 +169,26 @@ def _forest(fits: Sequence[Entry], parameter: str, canvas: Canvas) -> None:
     if parameter == "kappa":
         axes.axvline(1, color=GREY, lw=0.8, ls=":")
     axes.set_yticks(range(len(fits)), labels)
-    axes.set(ylim=(len(fits) - 0.4, -0.6), xlabel=SYMBOLS[parameter])
-    log_axis(axes, "x")
+    axes.set(ylim=(len(fits) - 0.4, -0.6), xlabel=symbol(parameter))
+    if all(form["parameters"][parameter]["q05"] > 0 for fit in fits for _, form in forms(fit)):
+        log_axis(axes, "x")
+
+
+def _entries(fits: Sequence[Entry], names: Sequence[str], canvas: Canvas) -> None:
+    axes = canvas.subplots()
+    colours = palette(labels := [_short(f"{f['condition']}, {f['choice_model']}") for f in fits])
+    for index, (fit, label) in enumerate(zip(fits, labels, strict=True)):
+        shift = (index - (len(fits) - 1) / 2) * 0.6 / len(fits)
+        for row, name in enumerate(names):
+            found = fit["robust"]["parameters"].get(name)
+            if found and NOT_MEASURED not in found["flags"]:
+                ink, y = colours[label], row + shift
+                axes.plot([found["q05"], found["q95"]], [y, y], color=ink, lw=1.1)
+                axes.plot(found["median"], y, "x" if found["flags"] else "o", color=ink, ms=4)
+    axes.axvline(0, color=GREY, lw=0.8, ls=":")
+    axes.set_yticks(range(len(names)), [_short(name.partition("[")[2][:-1]) for name in names])
+    axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=symbol(names[0].partition("[")[0]))
+    legend(canvas, colours)
 
 
 def _curves(axes: Axes, curves: Sequence[Entry], colour: Any) -> None:
@@ -148,7 +212,7 @@ def _densities(fits: Sequence[Entry], parameter: str, canvas: Canvas) -> None:
                     _curves(axes, [f["densities"][parameter] for _, f in forms(fit)], shades[name])
         axes.set_title(model, loc="left")
         legend(axes, colours)
-    panels[-1].set_xlabel(SYMBOLS[parameter])
+    panels[-1].set_xlabel(symbol(parameter))
 
 
 def _across(results: Entry, parameter: str, canvas: Canvas) -> None:
@@ -172,7 +236,7 @@ def _across(results: Entry, parameter: str, canvas: Canvas) -> None:
             for x, f in zip(temperatures, found, strict=True):
                 axes.plot(x, f["median"], "x" if f["flags"] else "o", color=colour, ms=5)
             axes.set(title=chosen[0][0], xlabel="temperature")
-    panels[0].set_ylabel(SYMBOLS[parameter])
+    panels[0].set_ylabel(symbol(parameter))
     log_axis(panels[0], "y")
     legend(canvas, colours)
 
@@ -188,7 +252,7 @@ def _slopes(trends: Sequence[Entry], canvas: Canvas) -> None:
             colours[flagged(_short(series_name(each)), flags)] = inks[series_name(each)]
             _curves(axes, [form["density"] for _, form in forms(each)], inks[series_name(each)])
         axes.axvline(0, color=GREY, lw=0.8, ls=":")
-        axes.set_xlabel(f"change in {SYMBOLS[parameter]} per unit of temperature")
+        axes.set_xlabel(f"change in {symbol(parameter)} per unit of temperature")
         legend(axes, colours)
 
 
@@ -237,5 +301,5 @@ def _rate_grid(grid: Sequence[Entry], names: Sequence[str], canvas: Canvas) -> N
         axes.text(x + 0.5, y + 0.5, f"{rates[index]:.2f}", ha="center", va="center", bbox=box)
     axes.set_xticks(np.arange(len(across)) + 0.5, across)
     axes.set_yticks(np.arange(len(down)) + 0.5, down)
-    axes.set_xlabel(f"mean and sd of log {SYMBOLS[names[0]]}")
-    axes.set_ylabel(f"mean and sd of log {SYMBOLS[names[1]]}")
+    axes.set_xlabel(f"mean and sd of log {symbol(names[0])}")
+    axes.set_ylabel(f"mean and sd of log {symbol(names[1])}")

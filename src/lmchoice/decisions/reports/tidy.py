@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from lmchoice.decisions.seu.wording import NOT_CONVERGED, Entry, forms
+from lmchoice.decisions.fitting.wording import NOT_CONVERGED, Entry, forms
 
 Rows = Iterator[dict[str, Any]]
 
@@ -17,6 +17,7 @@ def tables(results: Entry) -> dict[str, pd.DataFrame]:
         "diagnostics": _diagnostics,
         "predictive_checks": _checks,
         "other_parameters": _others,
+        "participants": _participants,
         "trends": _trends,
         "pairs": _pairs,
         "contexts": _contexts,
@@ -36,7 +37,7 @@ def _flat(row: Entry, prefix: str = "") -> dict[str, Any]:
     for key, value in row.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}_")
-        else:
+        elif value is not None or key not in ("log_slope", "ratio"):  # of signed parameters
             flat[prefix + key] = "; ".join(value) if isinstance(value, list) else value
     return flat
 
@@ -79,9 +80,26 @@ def _others(results: Entry) -> Rows:
             named |= {f"b, position {w}, {context}": each for w, each in enumerate(terms, 2)}
         for context, kinds in form["repeats"].items():
             named |= {f"copying, {k.replace('_', ' ')}, {context}": v for k, v in kinds.items()}
+        for key, label in ("residuals", "sd of residuals"), ("variance", "share of variance"):
+            for context, kinds in form.get(key, {}).items():
+                named |= {f"{label}, {k.replace('_', ' ')}, {context}": v for k, v in kinds.items()}
+        if form.get("spread") and "spread" not in form["parameters"]:
+            named["spread"] = form["spread"]
+        for name, sd in (form.get("participants") or {"sd": {}})["sd"].items():
+            label = f"sd over participants, {'log ' if sd['of_logarithm'] else ''}{name}"
+            named[label] = _some(sd, "median", "q05", "q95")
         yield from (
             head | {"parameter": n, **each} | _unconverged(form) for n, each in named.items()
         )
+
+
+def _participants(results: Entry) -> Rows:
+    for head, form in _forms(results):
+        people = form.get("participants") or {"each": {}}
+        for name, intervals in people["each"].items():
+            flags = form["parameters"].get(name, _unconverged(form))["flags"]
+            for who, each in zip(people["names"], intervals, strict=True):
+                yield head | {"participant": who, "parameter": name, **each, "flags": flags}
 
 
 def _trends(results: Entry) -> Rows:

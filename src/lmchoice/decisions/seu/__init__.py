@@ -1,1 +1,1 @@
-"""The subjective-expected-utility models: one definition, and all that is computed from it."""
+"""The subjective expected utility models, and the analyses that only they have."""

@@ -55,6 +55,13 @@ class Design:
         )
         return Condition("planned", uncertain, risky)
 
+    def with_money(self, rng: np.random.Generator) -> Condition:
+        """Lotteries alone, each with outcomes of its own from -50 to 100."""
+        risky = self.condition(rng).risky
+        assert risky
+        amounts = np.sort(rng.integers(-50, 101, risky.pool.shape)).astype(np.float64)
+        return Condition("planned", risky=replace(risky, outcomes=amounts))
+
 
 def usual_repeats(choices: Choices) -> int:
     """How often a menu is shown. In a small pool, menus that coincide by chance raise this."""
@@ -68,10 +75,8 @@ def resized(
     contexts = {}
     for context, choices in design.contexts.items():
         sizes = rng.choice((choices.shown >= 0).sum(axis=1), menus).tolist()
-        contexts[context] = replace(
-            _menus(choices.pool, sizes, repeats or usual_repeats(choices), rng),
-            ordered=choices.ordered,
-        )
+        new = _menus(choices.pool, sizes, repeats or usual_repeats(choices), rng)
+        contexts[context] = replace(choices, shown=new.shown, responses=new.responses)
     return design.with_choices(contexts)
 
 

@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import Condition
-from lmchoice.decisions.seu import keys, trends
-from lmchoice.decisions.seu.cache import Cache
-from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.forward import Simulator
+from lmchoice.decisions.fitting import trends
+from lmchoice.decisions.fitting.cache import Cache
+from lmchoice.decisions.fitting.posterior import sample
+from lmchoice.decisions.fitting.recovery import brief_sampler, proportion, simulation_key
+from lmchoice.decisions.fitting.scenarios import Effect, Scenario
+from lmchoice.decisions.fitting.simulation import Simulator
 from lmchoice.decisions.seu.planning import resized, usual_repeats
-from lmchoice.decisions.seu.posterior import sample
-from lmchoice.decisions.seu.presets import ChoiceModel
-from lmchoice.decisions.seu.recovery import brief_sampler, proportion
-from lmchoice.decisions.seu.scenarios import Effect, Scenario
+from lmchoice.decisions.seu.presets import SeuModel
 
 WANTED = 0.8
 
 
 def power(
-    model: ChoiceModel,
+    model: SeuModel,
     design: Condition,
     effect: Effect,
     scenario: Scenario,
@@ -36,13 +35,7 @@ def power(
 
     `repeats` is how often each menu is shown, if that is not to be read from the design.
     """
-    inputs = [
-        keys.model_fields(model),
-        model.used(design).fingerprint,
-        keys.effect_fields(effect),
-        keys.scenario_fields(scenario),
-        seed,
-    ]
+    inputs = [*simulation_key(model, design), effect.key_fields(), scenario.key_fields(), seed]
     if repeats and {repeats} != set(map(usual_repeats, design.contexts.values())):
         inputs.append({"repeats": repeats})
     rows = []
@@ -72,7 +65,7 @@ def power(
 
 
 def _simulate(
-    model: ChoiceModel,
+    model: SeuModel,
     design: Condition,
     repeats: int | None,
     effect: Effect,
@@ -82,17 +75,12 @@ def _simulate(
     """One study: new menus, and one chooser whose α alone changes with temperature."""
     rng = np.random.default_rng(seed)
     simulator = Simulator(model, resized(design, seed[1], rng, repeats))
-    sampler = brief_sampler(seed[0], scenario.exact)
     fits = []
     for alpha in effect.alphas:
-        z = simulator.chooser(
-            np.random.default_rng([*seed, 1]),
-            alpha=alpha,
-            omega=alpha * (effect.kappa or 1),
-            first_position=scenario.first_position,
-        )
-        data = simulator.respond(z, rng, copy=scenario.copy, exact=scenario.exact)
-        fits.append(sample(Problem(model.as_robust(), [data]), sampler))
+        planted = {"alpha": alpha, "omega": alpha * (effect.kappa or 1)}
+        z = simulator.chooser(np.random.default_rng([*seed, 1]), planted, scenario.first_position)
+        data = simulator.respond(z, rng, scenario)
+        fits.append(sample(model.robust_form([data]).problem([data]), brief_sampler(seed[0])))
     alphas, omegas = (np.array([fit.thinned(name) for fit in fits]) for name in ("alpha", "omega"))
     detected = {}
     if effect.slope is not None:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import Condition, Floats
-from lmchoice.decisions.seu.encoding import Displays, Problem
-from lmchoice.decisions.seu.forward import Batch, batches
-from lmchoice.decisions.seu.predictive import TIE
-from lmchoice.decisions.seu.presets import ChoiceModel, LogNormal
+from lmchoice.decisions.fitting.forward import Batch, batches
+from lmchoice.decisions.fitting.predictive import TIE
+from lmchoice.decisions.fitting.simulation import with_one_choice
+from lmchoice.decisions.responses.encoding import Displays
+from lmchoice.decisions.seu.presets import LogNormal, SeuModel
 
 Grid = Mapping[str, Sequence[tuple[float, float]]]
 
@@ -26,7 +27,7 @@ _MOST_PRESENTATIONS = 1000  # a rate needs no more; the rest are left out evenly
 
 
 def maximiser_rates(
-    model: ChoiceModel, design: Condition, seed: int = 0, grid: Grid = GRID, draws: int = DRAWS
+    model: SeuModel, design: Condition, seed: int = 0, grid: Grid = GRID, draws: int = DRAWS
 ) -> list[dict[str, Any]]:
     """The SEU-maximiser rate on a design's menus, for each prior of the grid and the model's own.
 
@@ -34,14 +35,14 @@ def maximiser_rates(
     """
     names = list(model.priors)
     axes = [sorted({model.priors[n], *(LogNormal(*each) for each in grid[n])}) for n in names]
-    problem = Problem(model, [_one_choice_each(model.used(design))])
+    problem = model.problem([_one_choice_each(model.used(design))])
     z = np.random.default_rng(seed).standard_normal((draws, problem.size))
     weights = {each.context: each.counts.sum() for each in problem.displays}
     known: dict[tuple[str, bytes], Floats] = {}
     rows = []
     for priors in product(*axes):
-        varied = Problem(
-            model.with_priors(dict(zip(names, priors, strict=True))), problem.conditions
+        varied = model.with_priors(dict(zip(names, priors, strict=True))).problem(
+            problem.conditions
         )
         rates: dict[str, Floats] = {}
         for each in problem.displays:
@@ -49,8 +50,7 @@ def maximiser_rates(
             key = each.context, varied.prior[each.slot].tobytes()
             if key not in known:
                 rng = np.random.default_rng([seed, each.slot])
-                data = problem.data._replace(prior=varied.prior)
-                known[key] = np.concatenate([_rate(b, each, rng) for b in batches(data, z)])
+                known[key] = np.concatenate([_rate(b, each, rng) for b in batches(varied, z)])
             rates[each.context] = known[key]
         combined = np.average(list(rates.values()), axis=0, weights=list(weights.values()))
         named = {**rates, "combined": combined} if len(rates) > 1 else rates
@@ -69,15 +69,13 @@ def _one_choice_each(design: Condition) -> Condition:
     for context, choices in design.contexts.items():
         count = len(choices.shown)
         kept = choices.only(np.arange(count) % -(-count // _MOST_PRESENTATIONS) == 0)
-        first = np.zeros(kept.shown.shape)
-        first[:, 0] = 1
-        contexts[context] = replace(kept, responses=first)
-    return design.with_choices(contexts)
+        contexts[context] = replace(with_one_choice(kept), participant=None)
+    return replace(design.with_choices(contexts), participants=())
 
 
 def _rate(batch: Batch, each: Displays, rng: np.random.Generator) -> Floats:
     """(draws,) the share of simulated choices that have their menu's highest expected utility."""
-    values = np.where(each.shown >= 0, batch.chooser.values[:, each.slot][:, each.shown], -1)
+    values = batch.logits[:, each.span]
     best = values >= values.max(axis=-1, keepdims=True) - TIE
     chance = np.minimum((batch.probs[:, each.span] * best).sum(axis=-1), 1)
     shown = each.counts.sum(axis=1).astype(np.int64)

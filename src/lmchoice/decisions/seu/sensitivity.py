@@ -1,15 +1,15 @@
 """How far the robust results move under other priors, and other scales of the features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from lmchoice.decisions.data import Condition
-from lmchoice.decisions.seu import across
-from lmchoice.decisions.seu.cache import Cache
-from lmchoice.decisions.seu.fits import Fit, as_form, described, robust_form
-from lmchoice.decisions.seu.presets import ChoiceModel
-from lmchoice.decisions.seu.settings import Sampler
+from lmchoice.decisions.fitting import across
+from lmchoice.decisions.fitting.cache import Cache
+from lmchoice.decisions.fitting.fits import Fit, as_form, described
+from lmchoice.decisions.fitting.settings import Sampler
+from lmchoice.decisions.seu.presets import LogNormal, SeuModel
 
 AS_FITTED = "as fitted"
 
@@ -18,29 +18,30 @@ def vary(fits: Sequence[Fit], sampler: Sampler, cache: Cache) -> list[dict[str, 
     """One entry for each variation of one model's fits, beginning with the fits themselves."""
     found = [_entry(AS_FITTED, fits)]
     brief = replace(sampler.for_refits(), draws=max(20, sampler.chains * sampler.draws // 4))
-    for label, model, scale in _variations(fits):
+    # Wider priors on either side. κ's stays centred, since no direction is the default.
+    variations = [("lower, wider priors", -0.5, 1.0), ("higher, wider priors", 1.0, 1.0)]
+    if any(fit.condition.uncertain for fit in fits):
+        variations += [("features halved", 0.0, 0.5), ("features doubled", 0.0, 2.0)]
+    for label, shift, scale in variations:
         refits = []
         for fit in fits:
             condition = _rescaled(fit.condition, scale)
-            record = described(robust_form(model, condition), condition, brief, cache, label)
-            form = as_form(record, fit.readings)
-            refits.append(replace(fit, model=model, published=form, robust=form))
+            model = _shifted(cast(SeuModel, fit.model).robust_form([condition]), shift)
+            record = described(model, condition, brief, cache, label)
+            form = as_form(record, fit.readings, condition)
+            refits.append(replace(fit, published=form, robust=form))
         found.append(_entry(label, refits))
     return found
 
 
-def _variations(fits: Sequence[Fit]) -> Iterator[tuple[str, ChoiceModel, float]]:
-    """Wider priors on either side. κ's stays centred, since no direction is the default."""
-    model = fits[0].model
-    for label, shift in ("lower, wider priors", -0.5), ("higher, wider priors", 1.0):
-        priors = {
-            name: (mu + shift * (name != "kappa"), sigma * (2 if name == "kappa" else 4 / 3))
-            for name, (mu, sigma) in model.priors.items()
-        }
-        yield label, model.with_priors(priors), 1.0
-    if any(fit.condition.uncertain for fit in fits):
-        yield "features halved", model, 0.5
-        yield "features doubled", model, 2.0
+def _shifted(model: SeuModel, shift: float) -> SeuModel:
+    priors = {
+        name: LogNormal(mu, sigma * 2)
+        if name == "kappa"
+        else LogNormal(mu + shift, sigma * (4 / 3))
+        for name, (mu, sigma) in model.priors.items()
+    }
+    return replace(model, priors=priors) if shift else model
 
 
 def _rescaled(condition: Condition, scale: float) -> Condition:
@@ -56,7 +57,7 @@ def _entry(label: str, fits: Sequence[Fit]) -> dict[str, Any]:
     return {
         "choice_model": fits[0].model.name,
         "variation": label,
-        "priors": {name: prior._asdict() for name, prior in fits[0].model.priors.items()},
+        "priors": fits[0].robust.entry["priors"],
         "fits": [
             {"condition": fit.condition.name, "parameters": fit.robust.entry["parameters"]}
             for fit in fits

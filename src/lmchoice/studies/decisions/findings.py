@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from lmchoice.decisions.seu.wording import side
+from lmchoice.decisions.fitting.wording import side
 from lmchoice.report.prose import counted, listed
 
 _MOST_CHANGES = 8

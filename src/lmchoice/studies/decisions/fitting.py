@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import Choices, Condition
-from lmchoice.decisions.seu.analysis import analyse, check_plan
-from lmchoice.decisions.seu.hierarchy import designs
-from lmchoice.decisions.seu.settings import Plan, Sampler
+from lmchoice.decisions.fitting.analysis import analyse, check_plan
+from lmchoice.decisions.fitting.hierarchy import designs
+from lmchoice.decisions.fitting.settings import Plan, Sampler
 from lmchoice.errors import InputError
 from lmchoice.runner.runner import Runner
 from lmchoice.studies.decisions.answers import Answers, read_answers

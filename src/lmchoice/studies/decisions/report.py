@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
+from lmchoice.decisions.fitting.wording import LOWER_BOUND, NOT_MEASURED, SYMBOLS
 from lmchoice.decisions.reports import fit as fit_report
 from lmchoice.decisions.reports.findings import cautions as fit_cautions
 from lmchoice.decisions.reports.findings import findings as fit_findings
-from lmchoice.decisions.seu.wording import LOWER_BOUND, NOT_MEASURED, SYMBOLS
 from lmchoice.report.figures import COLOURS, GREY
 from lmchoice.report.parts import (
     Bullets,

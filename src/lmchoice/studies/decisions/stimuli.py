@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lmchoice.decisions.data import MAX_POOL, Context, Floats
-from lmchoice.decisions.inputs.pools import Pools, value_columns
+from lmchoice.decisions.inputs.columns import value_columns
+from lmchoice.decisions.inputs.pools import Pools
 from lmchoice.errors import InputError
 from lmchoice.studies.decisions.schema import DecisionStudy
 from lmchoice.tables import read_table
@@ -45,7 +46,7 @@ class Stimuli:
         items, lotteries, outcomes = [], np.zeros((0, 0)), []
         if task.lotteries:
             pools = Pools(task.lotteries, "risky")
-            rows, lotteries = pools.of({})
+            rows, lotteries, *_ = pools.of({})
             names["risky"], outcomes = list(rows), value_columns(pools.table)
             if len(outcomes) != lotteries.shape[1]:
                 raise InputError(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmchoice.decisions.seu.wording import ESTIMATE, Entry
+from lmchoice.decisions.fitting.wording import ESTIMATE, Entry
 from lmchoice.results.by_option import OptionValues, by_option
 from lmchoice.studies.decisions import consistency
 from lmchoice.studies.decisions.answers import Answers

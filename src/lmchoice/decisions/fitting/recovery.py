@@ -7,35 +7,41 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from lmchoice.decisions.choice_model import ChoiceModel
 from lmchoice.decisions.data import Condition, Floats
-from lmchoice.decisions.seu import forward, keys, trends
-from lmchoice.decisions.seu.cache import Cache
-from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.posterior import sample
-from lmchoice.decisions.seu.presets import ChoiceModel
-from lmchoice.decisions.seu.scenarios import Scenario
-from lmchoice.decisions.seu.settings import Sampler
+from lmchoice.decisions.fitting import forward, trends
+from lmchoice.decisions.fitting.cache import Cache
+from lmchoice.decisions.fitting.posterior import sample
+from lmchoice.decisions.fitting.scenarios import Scenario
+from lmchoice.decisions.fitting.settings import Sampler
+from lmchoice.decisions.fitting.simulation import Simulator
 
 RANKS = 100  # a truth's rank among 99 thinned draws is one of these
 BINS = 10
 MAX_SIMULATIONS = 10_000
 
 
-def brief_sampler(seed: int, exact: bool = False) -> Sampler:
+def brief_sampler(seed: int) -> Sampler:
     """Short chains: over many simulations their noise averages out."""
-    return Sampler(
-        chains=2, tune=200, draws=600 if exact else 300, retries=1, seed=seed, rough=True
-    )
+    return Sampler(chains=2, tune=200, draws=300, retries=1, seed=seed, rough=True)
+
+
+def simulation_key(model: ChoiceModel, design: Condition) -> list[object]:
+    """What a model and a design add to it. Each later part joins only where it matters."""
+    used, own, robust = model.used(design), model.key_fields(), model.robust_form([design])
+    if robust.key_fields() | {"robust": False} != own:
+        own["robust form"] = robust.key_fields()
+    if any(each.responses.max() > 1 for each in used.contexts.values()):
+        own["counts"] = True
+    return [own, used.fingerprint]
 
 
 def recover(
     model: ChoiceModel, design: Condition, scenario: Scenario, runs: int, seed: int, cache: Cache
 ) -> dict[str, Any]:
     """For the published and the robust form: each parameter's errors, coverage and ranks."""
-    simulator = forward.Simulator(model, design)
-    fingerprint = model.used(design).fingerprint
-    inputs = [keys.model_fields(model), fingerprint, keys.scenario_fields(scenario), seed]
-    jobs = [partial(_simulate, model, simulator, scenario, seed, index) for index in range(runs)]
+    inputs = [*simulation_key(model, design), scenario.key_fields(), seed]
+    jobs = [partial(_simulate, model, design, scenario, seed, index) for index in range(runs)]
     results = cache.simulations("simulation", inputs, model.name, jobs)
     return {
         "choice_model": model.name,
@@ -54,22 +60,24 @@ def proportion(hits: Sequence[bool]) -> dict[str, float]:
 
 
 def _simulate(
-    model: ChoiceModel, simulator: forward.Simulator, scenario: Scenario, seed: int, index: int
+    model: ChoiceModel, design: Condition, scenario: Scenario, seed: int, index: int
 ) -> dict[str, Any]:
-    rng = np.random.default_rng([seed, index])
-    z = simulator.chooser(rng, first_position=scenario.first_position, **scenario.planted)
-    data = simulator.respond(z, rng, copy=scenario.copy, exact=scenario.exact)
+    rng, simulator = np.random.default_rng([seed, index]), Simulator(model, design)
+    z = simulator.chooser(rng, scenario.planted, scenario.first_position)
+    data = simulator.respond(z, rng, scenario)
     truth = forward.constrained_params(simulator.problem, z)
-    result = {}
-    for label, form in ("published", model), ("robust", model.as_robust()):
-        posterior = sample(Problem(form, [data]), brief_sampler(seed, scenario.exact))
-        constrained_params = posterior.constrained_params
-        found = {
-            p: _against(truth[p][0], constrained_params[p].ravel()) for p in posterior.parameters
-        }
-        for k in range(design_steps := truth["delta"].size - 1):  # the last step follows
-            name = f"delta_{k + 1}" if design_steps > 1 else "delta"
-            found[name] = _against(truth["delta"][k], constrained_params["delta"][..., k].ravel())
+    result: dict[str, Any] = {}
+    forms = model.plain_form(data), model.robust_form([data])
+    for label, form in zip(("published", "robust"), forms, strict=True):
+        if result and form == forms[0]:
+            result[label] = result["published"]
+            continue
+        posterior = sample(form.problem([data]), brief_sampler(seed))
+        draws = posterior.flat
+        found = {p: _against(truth[p][0], draws[p][:, 0]) for p in posterior.parameters}
+        for k in range(steps := np.size(truth.get("delta", 0)) - 1):  # the last step follows
+            name = f"delta_{k + 1}" if steps > 1 else "delta"
+            found[name] = _against(truth["delta"][k], draws["delta"][:, k])
         result[label] = {"parameters": found, "unconverged": not posterior.diagnostics["converged"]}
     return result
 
@@ -82,15 +90,19 @@ def _against(truth: float, draws: Floats) -> dict[str, float]:
 def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:
     parameters = {}
     for name in results[0]["parameters"]:
+        if not all(name in each["parameters"] for each in results):
+            continue
         runs = [each["parameters"][name] for each in results]
         column = {key: np.array([run[key] for run in runs]) for key in runs[0]}
         covered = (column["q05"] <= column["truth"]) & (column["truth"] <= column["q95"])
-        scale = np.asarray if name.startswith("delta") else np.log
+        logged = not name.startswith("delta") and "[" not in name and column["q05"].min() > 0
+        scale = np.log if logged else np.asarray
         error = scale(column["median"]) - scale(column["truth"])
         counts = np.bincount(column["rank"] * BINS // RANKS, minlength=BINS)
         parameters[name] = {
             "coverage": proportion(covered.tolist()),
-            "bias": float(error.mean()),  # like the next two, in logarithms except for δ
+            "of_logarithm": bool(logged),  # says the scale of the next three
+            "bias": float(error.mean()),
             "rmse": float(np.sqrt((error**2).mean())),
             "width": float((scale(column["q95"]) - scale(column["q05"])).mean()),
             "rank_counts": counts.tolist(),

@@ -1,7 +1,6 @@
-"""NUTS on the model's density, and its diagnostics.
+"""NUTS on a compiled density or a PyMC model, and its diagnostics.
 
-This is the only module that touches PyMC, PyTensor, nutpie and ArviZ, whose major versions differ
-from one Python to the next.
+The major versions of PyMC, PyTensor and ArviZ differ from one Python to the next.
 """
 
 import warnings
@@ -13,7 +12,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from lmchoice.decisions.data import Floats
-from lmchoice.decisions.seu.model import Data, entry_point, pack
+from lmchoice.decisions.responses.native import log_density
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
@@ -25,7 +24,7 @@ with warnings.catch_warnings():
     from pytensor.gradient import grad_undefined
     from pytensor.graph.basic import Apply
     from pytensor.graph.op import Op
-    from pytensor.link.numba.dispatch import numba_funcify
+    from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
 _STATISTICS = {
     "diverging": "diverging",
@@ -38,19 +37,48 @@ _STATISTICS = {
 _PADDING = 16  # z is lengthened to a multiple of this, so that like models share a wrapper
 
 
+def padded(size: int) -> int:
+    return size + -size % _PADDING
+
+
+def without_a_compiler() -> Any:
+    """Little is computed outside Numba, and that is not worth a C compiler."""
+    return pytensor.config.change_flags(cxx="", mode="FAST_COMPILE")
+
+
+def compiled(model: Any) -> Any:
+    """What nutpie calls, for a PyMC model whose unknowns are all in a variable z."""
+    with without_a_compiler():
+        return nutpie.compile_pymc_model(model, backend="numba", var_names=["z"])
+
+
+def of_density(packed: Floats, size: int) -> Any:
+    """The same for a density that `native.pack` gave."""
+    return _wrapper(padded(size)).with_data(data=packed)
+
+
 def run(
-    data: Data, *, chains: int, tune: int, draws: int, accept: float, depth: int, seed: int
+    model: Any,
+    size: int,
+    *,
+    chains: int,
+    tune: int,
+    draws: int,
+    accept: float,
+    depth: int,
+    seed: int,
+    low_rank: bool = False,
 ) -> tuple[Floats, dict[str, Floats]]:
     """Draws of z (chains, draws, size), and the sampler's statistics under ArviZ's names."""
-    size = int(data.blocks[-1])
     sampler = nutpie.sample(
-        _wrapper(size + -size % _PADDING).with_data(data=pack(data)),
+        model,
         chains=chains,
         tune=tune,
         draws=draws,
         target_accept=accept,
         maxdepth=depth,
         seed=seed,
+        low_rank_modified_mass_matrix=low_rank,
         save_warmup=False,
         progress_bar=False,
         blocking=False,  # a blocking call would swallow Ctrl-C and return half a trace
@@ -94,8 +122,8 @@ def leave_out_weights(log_likelihood: Floats) -> tuple[Floats, Floats]:
     return weights - logsumexp(weights, axis=1, keepdims=True), shape
 
 
-class _Density(Op):  # type: ignore[misc]
-    """`log_density` as a node of a graph: its outputs are the value and the gradient."""
+class Density(Op):  # type: ignore[misc]
+    """`native.log_density` as a node of a graph: its outputs are the value and the gradient."""
 
     __props__ = ()
 
@@ -103,7 +131,8 @@ class _Density(Op):  # type: ignore[misc]
         return Apply(self, list(inputs), [pt.dscalar(), inputs[0].type()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        outputs[0][0], outputs[1][0] = _density_in_numba(self)(*inputs)
+        value, outputs[1][0] = log_density(*map(np.ascontiguousarray, inputs))
+        outputs[0][0] = np.array(value)
 
     def pullback(self, inputs: Any, outputs: Any, gradients: Any) -> list[Any]:
         return [gradients[0] * outputs[1], grad_undefined(self, 1, inputs[1])]
@@ -111,23 +140,19 @@ class _Density(Op):  # type: ignore[misc]
     L_op = pullback  # its name before PyTensor 3
 
 
-@numba_funcify.register(_Density)  # type: ignore[untyped-decorator]
-def _density_in_numba(op: _Density, **_: Any) -> Any:
-    call = entry_point().ctypes
+@register_funcify_default_op_cache_key(Density)  # type: ignore[untyped-decorator]
+def _density_in_numba(op: Density, **_: Any) -> Any:
+    def density(point: Floats, packed: Floats) -> tuple[Floats, Floats]:
+        value, gradient = log_density(np.ascontiguousarray(point), np.ascontiguousarray(packed))
+        return np.array(value), gradient
 
-    def density(z: Floats, data: Floats) -> tuple[Floats, Floats]:
-        z, gradient, value = np.ascontiguousarray(z), np.empty(len(z)), np.empty(())
-        value[()] = call(z.ctypes, gradient.ctypes, len(z), data.ctypes, len(data))
-        return value, gradient
-
-    return numba.njit(density)
+    return numba.njit(density), 1  # raise the number when this or `log_density` changes
 
 
 @cache
 def _wrapper(size: int) -> Any:
-    """What nutpie calls. It takes any data, but a z of one length."""
-    # Only the starting point is computed outside Numba, and that is not worth a C compiler.
-    with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"), pm.Model(model=None) as model:
+    """It takes any density, but a z of one length."""
+    with pm.Model(model=None) as model:
         data = pytensor.shared(np.zeros(0), name="data")
-        pm.Potential("density", _Density()(pm.Flat("z", shape=size), data)[0])
-        return nutpie.compile_pymc_model(model, backend="numba")
+        pm.Potential("density", Density()(pm.Flat("z", shape=size), data)[0])
+    return compiled(model)

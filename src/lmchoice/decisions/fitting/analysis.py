@@ -6,24 +6,23 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from lmchoice.decisions.choice_model import ChoiceModel
 from lmchoice.decisions.data import MAX_CONDITIONS, Condition
-from lmchoice.decisions.seu import across, keys, trends
-from lmchoice.decisions.seu.cache import Cache, Progress
-from lmchoice.decisions.seu.comparison import compare
-from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.fits import fit_condition, robust_form
-from lmchoice.decisions.seu.hierarchy import designs, fit_hierarchy
-from lmchoice.decisions.seu.presets import ChoiceModel
+from lmchoice.decisions.fitting import across, trends
+from lmchoice.decisions.fitting.cache import Cache, Progress
+from lmchoice.decisions.fitting.comparison import compare
+from lmchoice.decisions.fitting.fits import fit_condition
+from lmchoice.decisions.fitting.hierarchy import alike, designs, fit_hierarchy, in_one_fit
+from lmchoice.decisions.fitting.problem import Problem
+from lmchoice.decisions.fitting.settings import MAX_NUMBERS, Plan
+from lmchoice.decisions.seu.presets import SeuModel
 from lmchoice.decisions.seu.prior_predictive import maximiser_rates
 from lmchoice.decisions.seu.sensitivity import vary
-from lmchoice.decisions.seu.settings import Plan
-from lmchoice.errors import InputError
+from lmchoice.errors import InputError, keyword
 from lmchoice.store.folder import RunFolder
 
-MAX_FEATURE_LENGTH = 50
-MAX_NUMBERS = 20_000_000  # in one fit's draws; retries and copies take that towards 2 GB
+MAX_COMPARED = 25_000  # menus; each keeps 400 draws or more
+MAX_VALUES = 2_000_000  # participants × alternatives
 
 
 def analyse(
@@ -51,7 +50,9 @@ def analyse(
         "pairs": [each for fits in by_model for each in across.pairs(fits)],
         "contexts": [each for fits in by_model for each in across.contexts(fits)],
         "calibration": [
-            _calibration(model, conditions[0], plan, cache) for model in models if plan.calibrate
+            _calibration(model, conditions[0], plan, cache)
+            for model in models
+            if plan.calibrate and isinstance(model, SeuModel)
         ],
         "hierarchical": [
             fit_hierarchy(fits, plan, cache)
@@ -67,7 +68,7 @@ def analyse(
         "sensitivity": [
             each
             for fits in by_model
-            if plan.sensitivity
+            if plan.sensitivity and isinstance(fits[0].model, SeuModel)
             for each in vary(fits, plan.sampler, cache)
         ],
         "notes": _notes(conditions),
@@ -81,36 +82,38 @@ def check_plan(conditions: Sequence[Condition], plan: Plan) -> None:
     name, count = Counter(each.name for each in conditions).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} conditions are named {name!r}")
-    for each in conditions:
-        _check_scale(each)
+    if plan.sensitivity and not any(isinstance(model, SeuModel) for model in plan.models):
+        raise InputError(
+            f"{keyword('sensitivity')} varies the priors of the SEU models. A model in PyMC has "
+            "its priors in its file: fit a copy of it with others"
+        )
     for model in plan.models:
-        used = [model.used(each) for each in conditions]
-        if pooled := model.name in plan.hierarchical:
-            designs(used, plan.design)
-        menus = [sum(choices.menus for choices in c.contexts.values()) for c in used]
-        held = (sum(menus) if pooled else max(menus)) * plan.compare
-        if held * plan.sampler.chains * plan.sampler.draws > MAX_NUMBERS:
-            raise InputError(f"{held:,} menus are too many to compare models on: use fewer draws")
-        sizes = [(c.consequences - 1) * min(c.uncertain.pool.shape) for c in used if c.uncertain]
-        unknowns = sum(sizes) if pooled else max(sizes, default=0)
-        if unknowns * plan.sampler.chains * plan.sampler.draws > MAX_NUMBERS:
-            raise InputError(
-                f"{model.name} would have {unknowns:,} unknowns, too many to keep "
-                f"{plan.sampler.chains * plan.sampler.draws:,} draws of: "
-                "reduce the features, the conditions or the draws"
-            )
+        _check_sizes(model, [model.used(each) for each in conditions], plan)
 
 
-def _check_scale(condition: Condition) -> None:
-    """β is N(0, 1), so long features make beliefs certain, and a posterior of cliffs."""
-    if condition.uncertain:
-        length = np.linalg.norm(condition.uncertain.pool, axis=1).mean()
-        if length > MAX_FEATURE_LENGTH:
-            raise InputError(
-                f"{condition.name}: the features have a mean length of {length:,.0f}, and the "
-                f"limit is {MAX_FEATURE_LENGTH}. The priors suit a length near 1: centre and "
-                "rescale them, by the same factor in every condition"
-            )
+def _check_sizes(model: ChoiceModel, used: Sequence[Condition], plan: Plan) -> None:
+    if model.name in plan.hierarchical:
+        kept, given = alike(used, plan.design)
+        designs([used[index] for index in kept], given)
+    largest = sum if model.name in plan.hierarchical and in_one_fit(model, used) else max
+    menus = largest(sum(choices.clusters for choices in c.contexts.values()) for c in used)
+    if plan.compare and menus > MAX_COMPARED:
+        raise InputError(f"models are compared on up to {MAX_COMPARED:,} menus, not {menus:,}")
+    unknowns = largest(model.unknowns(c) + _zeros(c) for c in used)
+    if unknowns * plan.sampler.chains * plan.sampler.draws > MAX_NUMBERS:
+        raise InputError(
+            f"{model.name} would have {unknowns:,} unknowns, too many to keep "
+            f"{plan.sampler.chains * plan.sampler.draws:,} draws of: reduce the draws, or the "
+            "features, participants, conditions or probabilities of zero"
+        )
+    for c in used:
+        if len(c.participants) * max(len(each.pool) for each in c.contexts.values()) > MAX_VALUES:
+            raise InputError(f"{c.name}: the limit is {MAX_VALUES:,} participants × alternatives")
+
+
+def _zeros(condition: Condition) -> int:
+    exact = (each for each in condition.contexts.values() if each.exact)
+    return sum(int(((each.responses == 0) & (each.shown >= 0)).sum()) for each in exact)
 
 
 def overview(condition: Condition) -> dict[str, Any]:
@@ -120,6 +123,7 @@ def overview(condition: Condition) -> dict[str, Any]:
         "temperature": condition.temperature,
         "factors": dict(condition.factors),
         "consequences": condition.consequences,
+        "participants": len(condition.participants),
         "contexts": {
             context: {
                 "alternatives": len(choices.pool),
@@ -134,10 +138,10 @@ def overview(condition: Condition) -> dict[str, Any]:
     }
 
 
-def _calibration(model: ChoiceModel, design: Condition, plan: Plan, cache: Cache) -> dict[str, Any]:
+def _calibration(model: SeuModel, design: Condition, plan: Plan, cache: Cache) -> dict[str, Any]:
     rows = cache.record(
         "calibration",
-        [keys.model_fields(model), model.used(design).fingerprint, plan.sampler.seed],
+        [model.key_fields(), model.used(design).fingerprint, plan.sampler.seed],
         f"{model.name}: prior calibration",
         partial(maximiser_rates, model, design, plan.sampler.seed),
     )
@@ -146,14 +150,13 @@ def _calibration(model: ChoiceModel, design: Condition, plan: Plan, cache: Cache
 
 def _candidates(models: Sequence[ChoiceModel], condition: Condition) -> dict[str, Problem]:
     """Every robust form, and one published form to show what the robust terms are worth."""
-    forms = [robust_form(model, condition) for model in models]
-    fullest = max(models, key=lambda model: model.risky is not None)
-    return {
-        f"{form.name} {'robust' if form.robust else 'published'}": Problem(
-            form, [form.used(condition)]
-        )
-        for form in (*forms, fullest)
+    forms = [model.robust_form([condition]) for model in models]
+    fullest = max(models, key=lambda model: len(model.used(condition).contexts))
+    labelled = {
+        f"{form.name} {'robust' if form.robust else 'published'}": form
+        for form in (*forms, fullest.plain_form(condition))
     }
+    return {label: form.problem([form.used(condition)]) for label, form in labelled.items()}
 
 
 def _notes(conditions: Sequence[Condition]) -> list[str]:
@@ -164,10 +167,16 @@ def _notes(conditions: Sequence[Condition]) -> list[str]:
             "Where the display order is not known, the robust form allows for repeated menus "
             "but has no position term."
         )
-    if any(choices.exact for choices in everything):
+    if len({choices.exact for choices in everything}) > 1:
         notes.append(
-            "Probabilities have no sample size. Their intervals are as wide as one sampled "
-            "choice for each presentation would make them."
+            "Some responses are probabilities, and some are choices, as greedy decoding gives. "
+            "From probabilities, a sensitivity is the slope of the log-odds. From choices it is "
+            "that of their rates, which residuals make smaller. No trend joins the two."
+        )
+    if any(map(_zeros, conditions)):
+        notes.append(
+            "A probability of zero is taken to lie somewhere below the least that is shown, as "
+            "after top-p or rounding. Models are compared on the menus that have none."
         )
     for group in trends.series(conditions):
         members = [conditions[index] for index in group]

@@ -23,11 +23,11 @@ def trend(temperatures: Sequence[float], draws: Floats) -> dict[str, Any]:
     """Least-squares slopes on temperature, from draws (conditions, draws)."""
     centred = np.array(temperatures) - np.mean(temperatures)
     weights = centred / (centred**2).sum()
-    slope, log_slope = weights @ draws, weights @ np.log(draws)
+    slope = weights @ draws
     steps = np.diff(draws[np.argsort(temperatures)], axis=0)
     return {
         "slope": summary(slope),
-        "log_slope": summary(log_slope),
+        "log_slope": summary(weights @ np.log(draws)) if draws.min() > 0 else None,
         "p_negative": float((slope < 0).mean()),
         "p_monotone": float((steps < 0).all(axis=0).mean()),
         "density": density(slope),
@@ -42,20 +42,21 @@ def contrast(first: Floats, second: Floats) -> dict[str, Any]:
         "p_higher": higher,
         "strength": "●" * dots or "○",
         "difference": interval(first - second),
-        "ratio": interval(first / second),
+        "ratio": interval(first / second) if min(first.min(), second.min()) > 0 else None,
     }
 
 
 def between_contexts(alpha: Floats, omega: Floats) -> dict[str, Any]:
     """α against ω in each condition and on average, from draws (conditions, draws).
 
-    κ = ω / α, so P(κ < 1) is `p_higher`.
+    κ = ω / α, so P(κ < 1) is `p_higher`. Its average is a geometric mean.
     """
     return {
         "by_condition": [
             {**contrast(a, w), "kappa": interval(w / a)} for a, w in zip(alpha, omega, strict=True)
         ],
-        "aggregate": contrast(alpha.mean(axis=0), omega.mean(axis=0)),
+        "aggregate": contrast(alpha.mean(axis=0), omega.mean(axis=0))
+        | {"kappa": interval(np.exp(np.log(omega / alpha).mean(axis=0)))},
     }
 
 
@@ -70,10 +71,13 @@ def density(draws: Floats) -> dict[str, list[float]]:
 
 
 def series(conditions: Sequence[Condition]) -> list[list[int]]:
-    """The indices of conditions that share their factors, by rising temperature."""
-    groups: dict[frozenset[tuple[str, str]], list[int]] = {}
+    """The indices of conditions that share their factors, by rising temperature.
+
+    Choices and probabilities measure different things, so no series has both.
+    """
+    groups: dict[object, list[int]] = {}
     for index, condition in enumerate(conditions):
-        groups.setdefault(frozenset(condition.factors.items()), []).append(index)
+        groups.setdefault((frozenset(condition.factors.items()), condition.exact), []).append(index)
     return [sorted(g, key=lambda i: conditions[i].temperature or 0) for g in groups.values()]
 
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Self
 
-from lmchoice.decisions.seu.presets import ChoiceModel, choice_models
+from lmchoice.decisions.catalogue import choice_models
+from lmchoice.decisions.choice_model import ChoiceModel
 from lmchoice.errors import InputError, keyword
 
 METHOD = 1  # part of every key; raise it when the same inputs would give other results
 
 MAX_DRAWS = 100_000
+MAX_NUMBERS = 20_000_000  # in one fit's draws; retries and copies take that towards 2 GB
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Sampler:
         if self.seed < 0:
             raise InputError(f"the seed must be 0 or more, got {self.seed}")
 
+    def key_fields(self) -> dict[str, object]:
+        """These names are part of the stored format."""
+        names = "chains", "tune", "draws", "accept", "depth", "retries", "seed", "rough"
+        return {name: getattr(self, name) for name in names}
+
     def stricter(self) -> Self:
         """Smaller steps, deeper trees, and half as many draws again."""
         most = MAX_DRAWS // self.chains
@@ -69,7 +76,7 @@ class Plan:
     for each condition; without it they are temperature and the conditions' factors.
     """
 
-    choice_models: tuple[str, ...] = ("m_01",)
+    choice_models: tuple[str | ChoiceModel, ...] = ("m_01",)
     priors: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     sampler: Sampler = Sampler()
     calibrate: bool = True
@@ -78,6 +85,7 @@ class Plan:
     compare: bool = False
     folds: int = 10  # the most refits in one comparison, for each model
     sensitivity: bool = False
+    price: str | None = None
 
     def __post_init__(self) -> None:
         for name, prior in self.priors.items():
@@ -87,7 +95,8 @@ class Plan:
                 )
         if not self.models:
             raise InputError("name at least one choice model")
-        if stray := [name for name in self.hierarchical if name not in self.choice_models]:
+        names = [model.name for model in self.models]
+        if stray := [name for name in self.hierarchical if name not in names]:
             raise InputError(f"the hierarchical model {stray[0]!r} is not among the choice models")
         if self.design is not None and not self.hierarchical:
             raise InputError("a design matrix is for the hierarchical model: ask for that too")
@@ -96,4 +105,4 @@ class Plan:
 
     @property
     def models(self) -> list[ChoiceModel]:
-        return choice_models(tuple(self.choice_models), self.priors)
+        return choice_models(self.choice_models, self.priors, self.price)

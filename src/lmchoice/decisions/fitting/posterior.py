@@ -1,6 +1,5 @@
 """Sampling a posterior until it passes its checks."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -9,83 +8,66 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import Floats
-from lmchoice.decisions.seu import exact, forward, keys
-from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.settings import METHOD, Sampler
+from lmchoice.decisions.fitting import forward
+from lmchoice.decisions.fitting.problem import Problem
+from lmchoice.decisions.fitting.settings import METHOD, Sampler
 from lmchoice.store.records import key_of
 
 _TOP_UPS = 6
+_MOST_WATCHED = 300
 _Run = tuple[Floats, dict[str, Floats]]
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """Draws for a problem. Exact probabilities give several replicas, each with its own chains."""
-
     problem: Problem
     sampler: Sampler  # as asked for; retries may have drawn more
-    z: Floats  # (chains, draws, size), replica after replica
+    z: Floats  # (chains, draws, size)
     statistics: dict[str, Floats]  # each (chains, draws)
     attempts: int = 1
 
     @cached_property
-    def replicas(self) -> list[tuple[Problem, Floats]]:
-        """The choices that were fitted, each set with its draws."""
-        problems = replicas(self.problem, self.sampler.seed)
-        return list(zip(problems, np.split(self.z, len(problems)), strict=True))
+    def constrained_params(self) -> dict[str, Floats]:
+        """Each begins with the axes (chains, draws)."""
+        return forward.constrained_params(self.problem, self.z)
 
     @cached_property
-    def constrained_params(self) -> dict[str, Floats]:
-        return forward.constrained_params(self.replicas[0][0], self.z)
+    def flat(self) -> dict[str, Floats]:
+        """The same, with the chains end to end."""
+        size = self.z[..., 0].size
+        return {k: v.reshape(size, *v.shape[2:]) for k, v in self.constrained_params.items()}
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        return self.problem.model.parameters(self.problem.conditions[0])
+        return self.problem.parameters
 
     def thinned(self, name: str) -> Floats:
         """As many draws as were asked for, whatever retries drew, to pair with another fit's."""
-        draws = self.constrained_params[name].ravel()
-        wanted = self.sampler.chains * self.sampler.draws
+        draws, wanted = self.flat[name][:, 0], self.sampler.chains * self.sampler.draws
         return draws[np.linspace(0, len(draws) - 1, wanted).round().astype(np.int64)]
-
-    def mixing(self, draws: Floats) -> dict[str, float]:
-        """R-hat and effective sizes of (chains, draws), apart from the replicas' own shifts."""
-        from lmchoice.decisions.seu import nuts
-
-        centred = self._centred(draws)
-        bulk, tail = nuts.effective_sizes(centred)
-        return {"rhat": _finite(nuts.rhat(centred), 99), "ess_bulk": bulk, "ess_tail": tail}
 
     @cached_property
     def mixing_of(self) -> dict[str, list[dict[str, float]]]:
-        """For each sensitivity, in each condition."""
+        """R-hat and effective sizes for each parameter, in each condition."""
+        conditions = range(len(self.problem.conditions))
         return {
-            name: [
-                self.mixing(each)
-                for each in np.moveaxis(np.log(self.constrained_params[name]), -1, 0)
-            ]
+            name: [_mixing(self.constrained_params[name][..., j]) for j in conditions]
             for name in self.parameters
         }
 
     @cached_property
     def diagnostics(self) -> dict[str, Any]:
-        from lmchoice.decisions.seu import nuts
+        from lmchoice.decisions.fitting import nuts
 
         statistics = self.statistics
         mixing = [each for name in self.parameters for each in self.mixing_of[name]]
-        # β itself has mirror images that no choice can tell apart, so what it implies is checked.
-        implied = [
-            self.constrained_params[name].reshape(*self.z.shape[:2], -1)
-            for name in ("delta", "gaps")
-        ]
-        if self.problem.pooling:
-            implied.append(self.replicas[0][0].block(self.z, "effects"))
-        others = [
-            each
-            for each in np.moveaxis(np.concatenate(implied, axis=-1), -1, 0)
-            if np.ptp(each) > 1e-9
-        ]
-        rest = max((nuts.rhat(self._centred(each), ranked=False) for each in others), default=1)
+        z = self.z.reshape(-1, self.z.shape[-1])
+        implied = np.hstack([z[:, :0], *self.problem.watched(z, self.flat)]).T
+        implied = implied[np.ptp(implied, axis=1) > 1e-9]
+        if self.problem.participants:
+            implied = implied[:: 1 + len(implied) // _MOST_WATCHED]
+        by_chain = implied.reshape(-1, *self.z.shape[:2])
+        rest = max((nuts.rhat(each, ranked=False) for each in by_chain), default=1)
         found = {
             "rhat": max(each["rhat"] for each in mixing),
             "rhat_values": _finite(rest, 99),
@@ -101,9 +83,6 @@ class Posterior:
         problems = _problems(found, self.sampler.rough)
         return {**found, "converged": not problems, "problems": problems}
 
-    def _centred(self, draws: Floats) -> Floats:
-        return np.concatenate([each - each.mean() for each in np.split(draws, len(self.replicas))])
-
 
 def sample(problem: Problem, sampler: Sampler) -> Posterior:
     """Sample again with stricter settings until the checks pass, or the retries run out.
@@ -111,19 +90,18 @@ def sample(problem: Problem, sampler: Sampler) -> Posterior:
     A published model that passes is also brought to an effective size of a quarter of the draws,
     by adding chains.
     """
-    problems = replicas(problem, sampler.seed)
     # Conditions get chains of their own, so that draws can be paired across them.
     seeds = count(int(fit_key(problem, replace(sampler, retries=0))[-12:], 16))
-    chains = sampler.chains if len(problems) == 1 else 2
     wanted = 0 if problem.model.robust or sampler.rough else sampler.chains * sampler.draws / 4
     effort, attempt = sampler, 1
     while True:
-        runs: list[list[_Run]] = [[] for _ in problems]
-        draws = max(20, effort.chains * effort.draws // (chains * len(problems)))
-        for added in [chains] + [chains // 2] * _TOP_UPS:
-            for each, own in zip(problems, runs, strict=True):
-                own.append(_run(each, effort, added, draws, next(seeds)))
-            posterior = _joined(problem, sampler, [run for own in runs for run in own], attempt)
+        runs: list[_Run] = []
+        for chains in [sampler.chains] + [sampler.chains // 2] * _TOP_UPS:
+            settings = {
+                name: getattr(effort, name) for name in ("tune", "draws", "accept", "depth")
+            }
+            runs.append(problem.sample(chains=chains, seed=next(seeds), **settings))
+            posterior = _joined(problem, sampler, runs, attempt)
             found = posterior.diagnostics
             if not found["converged"] or found["ess_bulk"] >= wanted:
                 break
@@ -132,18 +110,19 @@ def sample(problem: Problem, sampler: Sampler) -> Posterior:
         effort, attempt = effort.stricter(), attempt + 1
 
 
-def _run(problem: Problem, effort: Sampler, chains: int, draws: int, seed: int) -> _Run:
-    from lmchoice.decisions.seu import nuts
-
-    return nuts.run(
-        problem.merged,
-        chains=chains,
-        tune=effort.tune,
-        draws=draws,
-        accept=effort.accept,
-        depth=effort.depth,
-        seed=seed,
-    )
+def fit_key(problem: Problem, sampler: Sampler) -> str:
+    """A field may join these only where it is set, or every stored fit would be made again."""
+    determinants = {
+        "data": [condition.fingerprint for condition in problem.conditions],
+        **problem.key_fields(),
+        "sampler": sampler.key_fields(),
+        "method": METHOD,
+    }
+    if any(each.exact for each in problem.conditions):
+        determinants["probabilities"] = "log-odds"
+    if problem.held_out:
+        determinants["held out"] = problem.held_out
+    return key_of("fit", determinants)
 
 
 def _joined(problem: Problem, sampler: Sampler, runs: list[_Run], attempts: int) -> Posterior:
@@ -153,25 +132,12 @@ def _joined(problem: Problem, sampler: Sampler, runs: list[_Run], attempts: int)
     return Posterior(problem, sampler, z, statistics, attempts)
 
 
-def replicas(problem: Problem, seed: int) -> Sequence[Problem]:
-    if not any(map(exact.is_exact, problem.conditions)):
-        return [problem]
-    return [
-        replace(problem, conditions=[exact.drawn(c, seed, replica) for c in problem.conditions])
-        for replica in range(exact.REPLICAS)
-    ]
+def _mixing(draws: Floats) -> dict[str, float]:
+    from lmchoice.decisions.fitting import nuts
 
-
-def fit_key(problem: Problem, sampler: Sampler) -> str:
-    model, pooling = problem.model, problem.pooling
-    determinants = {
-        "data": [condition.fingerprint for condition in problem.conditions],
-        "model": [model.risky, model.robust, pooling and keys.pooling_fields(pooling)],
-        "priors": keys.prior_fields(model),
-        "sampler": keys.sampler_fields(sampler),
-        "method": METHOD,
-    }
-    return key_of("fit", determinants)
+    bulk, tail = nuts.effective_sizes(draws)
+    rhat = _finite(nuts.rhat(draws), 99)
+    return {"rhat": rhat, "ess_bulk": _finite(bulk, 0), "ess_tail": _finite(tail, 0)}
 
 
 def _problems(found: dict[str, float], rough: bool) -> list[str]:
@@ -182,7 +148,7 @@ def _problems(found: dict[str, float], rough: bool) -> list[str]:
         (found["rhat"] > most_rhat, f"R-hat {found['rhat']:.3f}"),
         (
             found["rhat_values"] > most_of_values,
-            f"R-hat {found['rhat_values']:.2f} in δ or the expected utilities",
+            f"R-hat {found['rhat_values']:.2f} in δ or the choosers' values",
         ),
         (found["ess_bulk"] < least_ess, f"bulk ESS {found['ess_bulk']:.0f}"),
         (found["ess_tail"] < least_ess, f"tail ESS {found['ess_tail']:.0f}"),

@@ -2,7 +2,7 @@
 
 Each condition has its own β, position term and urn, and δ is shared. Predictors are centred and
 scaled before fitting, so that γ's prior means the same in any units; effects are reported per
-original unit.
+original unit. Probabilities, participants and the models in PyMC are pooled in two stages instead.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,15 +13,18 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from lmchoice.decisions.choice_model import ChoiceModel
 from lmchoice.decisions.data import Condition, Floats
-from lmchoice.decisions.seu import trends
-from lmchoice.decisions.seu.cache import Cache, draws_file
-from lmchoice.decisions.seu.comparison import compare
-from lmchoice.decisions.seu.encoding import Pooling, Problem
-from lmchoice.decisions.seu.fits import Fit, flags
-from lmchoice.decisions.seu.posterior import fit_key
-from lmchoice.decisions.seu.presets import ChoiceModel
-from lmchoice.decisions.seu.settings import Plan, Sampler
+from lmchoice.decisions.fitting import trends
+from lmchoice.decisions.fitting.cache import Cache, draws_file
+from lmchoice.decisions.fitting.comparison import compare
+from lmchoice.decisions.fitting.fits import Fit, flags
+from lmchoice.decisions.fitting.identifiability import SENSITIVITIES
+from lmchoice.decisions.fitting.meta_regression import meta_regression
+from lmchoice.decisions.fitting.posterior import fit_key
+from lmchoice.decisions.fitting.settings import Plan, Sampler
+from lmchoice.decisions.seu.presets import SeuModel
+from lmchoice.decisions.seu.problem import Pooling, SeuProblem
 from lmchoice.errors import InputError
 
 CURVATURE = "temperature²"
@@ -53,29 +56,67 @@ def designs(
     return {"linear": linear} | ({"curved": linear | {CURVATURE: bend}} if bend.any() else {})
 
 
+def alike(
+    conditions: Sequence[Condition], given: Mapping[str, Sequence[float]] | None
+) -> tuple[list[int], Mapping[str, Sequence[float]] | None]:
+    """The conditions that are pooled, and their predictors: those with probabilities, if two have."""
+    exact = sum(each.exact for each in conditions) > 1
+    kept = [index for index, each in enumerate(conditions) if each.exact == exact]
+    if given is None or any(np.shape(each) != (len(conditions),) for each in given.values()):
+        return kept, given
+    return kept, {name: [values[index] for index in kept] for name, values in given.items()}
+
+
+def in_one_fit(model: ChoiceModel, conditions: Sequence[Condition]) -> bool:
+    return isinstance(model, SeuModel) and not any(c.exact or c.participants for c in conditions)
+
+
 def fit_hierarchy(fits: Sequence[Fit], plan: Plan, cache: Cache) -> dict[str, Any]:
     """`fits` are one model's separate fits, whose readings carry over."""
-    model = fits[0].model.as_robust()
-    conditions = [model.used(fit.condition) for fit in fits]
+    kept, given = alike([fit.model.used(fit.condition) for fit in fits], plan.design)
+    fits = [fits[index] for index in kept]
+    conditions = [fit.model.used(fit.condition) for fit in fits]
+    model = fits[0].model.robust_form(conditions).as_robust()
     # σ and the departures make a funnel, which needs smaller steps from the start.
     sampler = replace(plan.sampler, accept=max(plan.sampler.accept, 0.92))
     problems, forms = {}, {}
-    for label, predictors in designs(conditions, plan.design).items():
+    for label, predictors in designs(conditions, given).items():
         scaled = [(values - values.mean()) / values.std() for values in predictors.values()]
-        design = tuple(tuple(float(each[j]) for each in scaled) for j in range(len(fits)))
-        problems[label] = problem = Problem(model, conditions, Pooling(design))
-        record = cache.record(
-            "hierarchy",
-            fit_key(problem, sampler),
-            f"{model.name}: hierarchical, {label}",
-            partial(_describe, problem, sampler, cache),
-        )
-        forms[label] = _named(record, predictors, fits)
-        forms[label]["draws_file"] = draws_file(problem, sampler) if cache.keeps else None
+        pooling = Pooling(tuple(tuple(float(each[j]) for each in scaled) for j in range(len(fits))))
+        file = None
+        if isinstance(model, SeuModel) and in_one_fit(model, conditions):
+            problems[label] = problem = SeuProblem(model, conditions, pooling)
+            record = cache.record(
+                "hierarchy",
+                fit_key(problem, sampler),
+                f"{model.name}: hierarchical, {label}",
+                partial(_describe, problem, sampler, cache),
+            )
+            file = draws_file(problem, sampler) if cache.keeps else None
+        else:
+            record = _in_two_stages(fits, pooling, sampler.seed)
+        forms[label] = _named(record, predictors, fits) | {"draws_file": file}
     held_out = []
     if plan.compare and len(problems) > 1:
         held_out = compare(problems, replace(plan, sampler=sampler), cache, model.name)
     return {"choice_model": model.name, "forms": forms, "comparison": held_out}
+
+
+def _in_two_stages(fits: Sequence[Fit], pooling: Pooling, seed: int) -> dict[str, Any]:
+    """Its diagnostics are those of the worst of the separate fits."""
+    found, scales = {}, (pooling.effect_scale, pooling.spread_scale)
+    for name in fits[0].robust.draws:
+        if name in (*SENSITIVITIES, "kappa"):
+            logs = np.log([fit.robust.draws[name] for fit in fits])
+            draws = meta_regression(logs, np.array(pooling.design), *scales, seed)
+            found[name] = {
+                "effects": [_effect(each, pooling.effect_scale) for each in draws.effects.T],
+                "sigma": trends.interval(draws.sigma),
+                "conditions": [trends.interval(np.exp(each)) for each in draws.levels.T],
+            }
+    everything = [fit.robust.entry["diagnostics"] for fit in fits]
+    worst = max(everything, key=lambda each: (not each["converged"], each["rhat"]))
+    return {"parameters": found, "diagnostics": worst}
 
 
 def _predictors(conditions: Sequence[Condition]) -> dict[str, list[float]]:
@@ -98,20 +139,20 @@ def _beyond(values: Floats, columns: list[Floats]) -> Floats:
     return np.asarray(rest * (np.abs(rest).max() > 1e-9 * np.abs(values).max()))
 
 
-def _loadings(model: ChoiceModel, parameters: Sequence[str]) -> dict[str, Floats]:
+def _loadings(model: SeuModel, parameters: Sequence[str]) -> dict[str, Floats]:
     """Each log-sensitivity in terms of the two free parameters."""
     alpha, omega = np.array(model.link)
     every = {"alpha": alpha, "omega": omega, "kappa": omega - alpha}
     return every if len(parameters) > 1 else {name: every[name] for name in parameters}
 
 
-def _describe(problem: Problem, sampler: Sampler, cache: Cache) -> dict[str, Any]:
+def _describe(problem: SeuProblem, sampler: Sampler, cache: Cache) -> dict[str, Any]:
     posterior = cache.posterior(problem, sampler)
-    layout, pooling = posterior.replicas[0][0], problem.pooling
+    pooling = problem.pooling
     assert pooling
-    z = posterior.z.reshape(-1, layout.size)
-    gamma = layout.block(z, "effects").reshape(len(z), -1, 2)[:, 1:] * pooling.effect_scale
-    sigma = layout.block(z, "spread") * pooling.spread_scale
+    z = posterior.z.reshape(-1, problem.size)
+    gamma = problem.block(z, "effects").reshape(len(z), -1, 2)[:, 1:] * pooling.effect_scale
+    sigma = problem.block(z, "spread") * pooling.spread_scale
     found = {}
     for name, loading in _loadings(problem.model, posterior.parameters).items():
         prior_sd = pooling.effect_scale * float(np.linalg.norm(loading))
@@ -142,7 +183,7 @@ def _named(
     """A stored record with its names, units and flags."""
     effects, spreads, levels = [], [], []
     for name, found in record["parameters"].items():
-        marks = [flags(fit.reading(name), record["diagnostics"]) for fit in fits]
+        marks = [flags(fit.readings[name], record["diagnostics"]) for fit in fits]
         common = {"parameter": name, "flags": sorted({flag for each in marks for flag in each})}
         for (predictor, values), effect in zip(predictors.items(), found["effects"], strict=True):
             units = {key: effect[key] / float(values.std()) for key in ("median", "q05", "q95")}

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lmchoice.cluster import Cluster, Job, Needs
-from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.posterior import Posterior, fit_key, sample
-from lmchoice.decisions.seu.settings import METHOD, Sampler
+from lmchoice.decisions.fitting import forward
+from lmchoice.decisions.fitting.posterior import Posterior, fit_key, sample
+from lmchoice.decisions.fitting.problem import Problem
+from lmchoice.decisions.fitting.settings import METHOD, Sampler
 from lmchoice.files import replacing
 from lmchoice.store.folder import RunFolder
 from lmchoice.store.records import key_of
@@ -107,28 +108,39 @@ def _as_tree(posterior: Posterior) -> "xarray.DataTree":
 
     problem, params = posterior.problem, posterior.constrained_params
     chains, draws, _ = posterior.z.shape
-    by_slot = (chains, draws, len(problem.conditions), 2, -1)
-    named = {name: (["condition"], params[name]) for name in posterior.parameters}
-    named["delta"] = ["step"], params["delta"]
-    named["z"] = ["unknown"], posterior.z.astype(np.float32)
     coordinates: dict[str, Any] = {"chain": range(chains), "draw": range(draws)}
+    named: dict[str, tuple[list[str], Any]] = {"z": (["unknown"], posterior.z.astype(np.float32))}
+    groups: dict[str, dict[str, Any]] = {}
+    for name in posterior.parameters:
+        stem, _, label = name.partition("[")
+        groups.setdefault(stem, {})[label[:-1]] = params[name]
+    for stem, members in groups.items():  # a vector's entries are one variable again
+        axes, values = [], next(iter(members.values()))
+        if "" not in members:
+            axes, values = [f"{stem}_of"], np.stack(list(members.values()), axis=-1)
+            coordinates[axes[0]] = list(members)
+        named[stem] = ["condition", *axes], values[:, :, : len(problem.conditions)]
+        if problem.participants:
+            named[f"{stem}_by_participant"] = ["participant", *axes], values[:, :, 1:]
+    if "delta" in params:
+        named["delta"] = ["step"], params["delta"]
     if problem.model.robust:
-        named["b"] = ["condition", "context", "position"], params["position"].reshape(by_slot)
-        named["lambda"] = (
-            ["condition", "context", "order"],
-            params["repeat_weight"].reshape(by_slot),
-        )
+        by_slot = (chains, draws, len(problem.conditions), 2, -1)
+        position, noise = (each.reshape(by_slot) for each in forward.habits(problem, posterior.z))
+        named["b"] = ["condition", "context", "position"], position
         coordinates |= {"context": ["uncertain", "risky"], "order": ["same", "other"]}
+        for exact in {each.exact for each in problem.displays}:
+            named["sigma" if exact else "lambda"] = ["condition", "context", "order"], noise
     unknowns = xr.Dataset(
         {name: (["chain", "draw", *axes], values) for name, (axes, values) in named.items()},
         coordinates,
-        {"attempts": posterior.attempts, "replicas": len(posterior.replicas)},
+        {"attempts": posterior.attempts},
     )
     statistics = xr.Dataset(
         {name: (["chain", "draw"], values) for name, values in posterior.statistics.items()},
         {name: coordinates[name] for name in ("chain", "draw")},
     )
-    if not problem.pooling:
+    if len(problem.conditions) == 1:
         unknowns = unknowns.squeeze("condition")
     return xr.DataTree.from_dict({"posterior": unknowns, "sample_stats": statistics})
 

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from lmchoice.decisions.data import Floats
-from lmchoice.decisions.seu import trends
-from lmchoice.decisions.seu.fits import Fit, FittedForm
-from lmchoice.decisions.seu.wording import LOWER_BOUND
+from lmchoice.decisions.fitting import trends
+from lmchoice.decisions.fitting.fits import Fit, FittedForm
+from lmchoice.decisions.fitting.wording import LOWER_BOUND, MAY_BE_ZERO, UNLIKE
+
+_BOUNDS = {LOWER_BOUND: 1, MAY_BE_ZERO: -1}  # the way in which the truth may lie further out
 
 
 def slopes(fits: Sequence[Fit]) -> list[dict[str, Any]]:
-    """A trend for each series over temperature, and each sensitivity."""
+    """A trend for each series over temperature, and each parameter."""
     return [
         {
             **_heading(members, name),
@@ -34,9 +36,11 @@ def pairs(fits: Sequence[Fit]) -> list[dict[str, Any]]:
             "parameter": name,
             "first": fits[i].condition.name,
             "second": fits[j].condition.name,
-            **_both([fits[i], fits[j]], _pair, name),
+            **_both([fits[i], fits[j]], _pair, name, fits[i].exact == fits[j].exact),
         }
-        for name in ("alpha", "omega", "kappa")
+        for name in sorted(
+            dict.fromkeys(n for fit in fits for n in fit.robust.draws), key=_is_kappa
+        )
         for i, j in indices
         if name in _shared([fits[i], fits[j]])
     ]
@@ -56,8 +60,15 @@ def _slope(name: str, temperatures: list[float], forms: Sequence[FittedForm]) ->
     return trends.trend(temperatures, _draws(forms, name)) | _standing(forms, {name: signs})
 
 
-def _pair(name: str, forms: Sequence[FittedForm]) -> dict[str, Any]:
-    return trends.contrast(*_draws(forms, name)) | _standing(forms, {name: [1, -1]})
+def _is_kappa(name: str) -> bool:
+    return name == "kappa"
+
+
+def _pair(name: str, alike: bool, forms: Sequence[FittedForm]) -> dict[str, Any]:
+    standing = _standing(forms, {name: [1, -1]})
+    if not alike:
+        standing = {"flags": [*standing["flags"], UNLIKE], "can_show": []}
+    return trends.contrast(*_draws(forms, name)) | standing
 
 
 def _contexts(forms: Sequence[FittedForm]) -> dict[str, Any]:
@@ -82,7 +93,7 @@ def _standing(forms: Sequence[FittedForm], signs: Mapping[str, Sequence[float]])
     """The flags of all that a statistic uses, and the signs that it can still establish.
 
     `signs` says which way each sensitivity moves the statistic. If a lower bound already makes it
-    clearly positive, any higher value would too.
+    clearly positive, any higher value would too; and so would zero, for one that may be zero.
     """
     marks = [
         (flag, sign)
@@ -95,7 +106,7 @@ def _standing(forms: Sequence[FittedForm], signs: Mapping[str, Sequence[float]])
         "can_show": [
             side
             for side in (-1, 1)
-            if all(flag == LOWER_BOUND and sign * side >= 0 for flag, sign in marks)
+            if all(flag in _BOUNDS and _BOUNDS[flag] * sign * side >= 0 for flag, sign in marks)
         ],
     }
 
@@ -106,11 +117,12 @@ def _both(fits: Sequence[Fit], compute: Callable[..., Any], *arguments: Any) -> 
 
 
 def _series(fits: Sequence[Fit]) -> list[list[Fit]]:
-    return [[fits[i] for i in group] for group in trends.series([fit.condition for fit in fits])]
+    used = [fit.model.used(fit.condition) for fit in fits]
+    return [[fits[i] for i in group] for group in trends.series(used)]
 
 
 def _shared(fits: Sequence[Fit]) -> list[str]:
-    return [name for name in fits[0].readings if all(name in fit.readings for fit in fits)]
+    return [n for n in fits[0].robust.draws if all(n in fit.robust.draws for fit in fits)]
 
 
 def _heading(fits: Sequence[Fit], parameter: str) -> dict[str, Any]:

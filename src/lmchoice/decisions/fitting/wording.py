@@ -5,16 +5,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 ESTIMATE, LOWER_BOUND, NOT_MEASURED = "estimate", "lower bound", "not measured"
-NOT_CONVERGED = "not converged"
+MAY_BE_ZERO, NOT_IDENTIFIED, NOT_CONVERGED = "may be zero", "not identified", "not converged"
+UNLIKE = "choices against probabilities"
 SYMBOLS = {"alpha": "α", "omega": "ω", "kappa": "κ", "delta": "δ"}
 
 Entry = Mapping[str, Any]
 
 
+def symbol(name: str) -> str:
+    """A parameter as it is shown: ω, δ2, loss aversion, part worth[price]."""
+    stem, bracket, label = name.partition("[")
+    first, _, step = stem.partition("_")
+    return (SYMBOLS[first] + step if first in SYMBOLS else stem.replace("_", " ")) + bracket + label
+
+
 def number(value: float) -> str:
     """Three significant digits, without an exponent."""
     magnitude = math.floor(math.log10(abs(value))) if value else 0
-    return f"{value:,.{min(max(2 - magnitude, 0), 3)}f}".replace("-", "−")
+    return f"{value:,.{max(2 - magnitude, 0) if magnitude > -7 else 3}f}".replace("-", "−")
 
 
 def spanned(entry: Entry, flags: Sequence[str] = ()) -> str:
@@ -24,13 +32,13 @@ def spanned(entry: Entry, flags: Sequence[str] = ()) -> str:
 
 
 def measured(entry: Entry) -> str:
-    """A sensitivity, without the figures that the choices do not support."""
+    """A parameter, without the figures that the choices do not support."""
     rest = [flag for flag in entry["flags"] if flag == NOT_CONVERGED]
     if NOT_MEASURED in entry["flags"]:
         return flagged(NOT_MEASURED, rest)
     if LOWER_BOUND in entry["flags"]:
         return flagged(f"at least {number(entry['q05'])}", rest)
-    return spanned(entry, rest)
+    return spanned(entry, entry["flags"])
 
 
 def side(low: float, high: float, of: float = 0) -> int:

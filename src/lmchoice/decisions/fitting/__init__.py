@@ -1,0 +1,1 @@
+"""Sampling any choice model, and all that is computed from its posterior."""

@@ -1,0 +1,71 @@
+"""`Results` as a long table of choices: a presentation for each line and order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from lmchoice.answers.distribution import Distribution
+from lmchoice.decisions.data import Floats
+from lmchoice.errors import InputError, keyword
+from lmchoice.results.results import Results
+from lmchoice.tables import read_table
+
+_CARRIED = ("participant", "condition", "context")
+
+
+def long_table(results: Results, alternatives: Sequence[str] = ()) -> pd.DataFrame:
+    """An option is its own alternative, unless `alternatives` names a column for each option."""
+    rows = read_table(results.rows.reset_index(drop=True), alternatives, name="the results")
+    names = list(zip(*(rows.text(column) for column in alternatives), strict=True))
+    settings = _settings(results)
+    for column in _CARRIED:
+        if rows.has(column) and not (column == "condition" and "role" in results.lines):
+            settings[column] = rows.text(column).to_numpy()
+    # A decision study also asks for the sake of its diagnostics.
+    main = results.lines.get("role", pd.Series("main", results.lines.index)) == "main"
+    found = []
+    for line in np.flatnonzero(main).tolist():
+        d, excluded = results[line], results.lines.excluded.iloc[line]
+        if names and len(d.options) != len(alternatives):
+            raise InputError(
+                f"{keyword('alternatives')} names {len(alternatives)} columns, and row "
+                f"{results.lines.row.iloc[line]} has {len(d.options)} options"
+            )
+        own = names[line] if names else d.options
+        for number, (order, responses) in enumerate(_presentations(d), 1):
+            found += [
+                (line, number, place, own[option], np.nan if excluded else responses[option])
+                for place, option in enumerate(order, 1)
+            ]
+    table = pd.DataFrame(
+        found, columns=["menu", "presentation", "position", "alternative", "chosen"]
+    )
+    return table.join(settings, on="menu")
+
+
+def _settings(results: Results) -> pd.DataFrame:
+    """The columns that tell conditions apart. Other settings than temperature join the model."""
+    lines = results.lines.reset_index(drop=True)
+    rest = pd.Series([str(replace(d.decoding, temperature=1.0)) for d in results])
+    model = lines.model + ", " + rest if rest.nunique() > 1 else lines.model
+    settings = {"temperature": [d.decoding.temperature for d in results]}
+    varied = {"model": model, "prompt": lines.get("wording", lines.get("prompt", model[:0]))}
+    if "role" not in lines and "wording" not in lines:
+        del varied["prompt"]
+    return pd.DataFrame(settings | {k: v for k, v in varied.items() if v.nunique() > 1})
+
+
+def _presentations(d: Distribution) -> Iterator[tuple[Sequence[int], Floats]]:
+    """Each order, with counts or probabilities by option. NaN where there is no verdict."""
+    if audit := d.audit:
+        orders = [each.options for each in audit.design.showings[: audit.design.orders]]
+        joint, shares, samples = audit.joint, audit.probabilities, audit.samples
+    else:
+        orders, joint = [tuple(range(len(d.options)))], d.joint[None]
+        shares = joint * np.nan if d.probabilities is None else d.probabilities[None]
+        samples = d.sample.size if d.sample else None
+    for order, own, share in zip(orders, joint, shares, strict=False):
+        counted = d.kind == "sampled" and samples and not np.isnan(share).any()
+        yield order, np.rint(own * (samples or 0)) if counted else share

@@ -1,0 +1,1 @@
+"""The likelihood of choices and of probabilities, which every choice model shares."""

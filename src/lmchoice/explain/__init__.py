@@ -1,0 +1,1 @@
+"""`lmchoice.fit` and `lmchoice.check`. The commands of those names call these."""
