@@ -1,5 +1,6 @@
 """A posterior as plain data: the record that is stored for a fit."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from lmchoice.decisions.fitting.posterior import Posterior
 from lmchoice.decisions.responses.encoding import Displays
 
 MOST_COMPARED = 50  # with more parameters than this, only the spread's draws are kept
-_PRIOR_DRAWS, _DRAWS_FOR_EVIDENCE = 400, 400
+_PRIOR_DRAWS = 400
+_VALUES_FOR_EVIDENCE = 10_000_000
 
 
 def describe(posterior: Posterior) -> dict[str, Any]:
@@ -41,7 +43,7 @@ def describe(posterior: Posterior) -> dict[str, Any]:
     }
     if "spread" in posterior.flat:
         record["spread"] = trends.interval(posterior.flat["spread"][:, 0])
-    few = forward.thinned(posterior.z, _DRAWS_FOR_EVIDENCE)
+    few = forward.thinned(posterior.z, max(100, _VALUES_FOR_EVIDENCE // prod(problem.shape)))
     rows = [problem.row(each, 0) for each in problem.displays]
     values = np.concatenate([problem.values(z)[:, rows] for z in forward.pieces(problem, few)])
     record["evidence"] = {

@@ -186,9 +186,7 @@ def _price_notes(worths: list[str], found: dict[str, Any], readings: dict[str, s
     if all(found[name]["q95"] < 0 for name in prices):
         return []
     readings |= dict.fromkeys(worths, NOT_MEASURED)
-    return [
-        "A higher price does not clearly put the chooser off, so willingness to pay is not measured."
-    ]
+    return ["A higher price is not clearly disliked, so willingness to pay is not measured."]
 
 
 def _prior_notes(name: str, found: dict[str, float], prior: LogNormal, opened: bool) -> list[str]:

@@ -59,7 +59,7 @@ def designs(
 def alike(
     conditions: Sequence[Condition], given: Mapping[str, Sequence[float]] | None
 ) -> tuple[list[int], Mapping[str, Sequence[float]] | None]:
-    """The conditions that are pooled, and their predictors: those with probabilities, if two have."""
+    """The conditions to pool, and their predictors: those with probabilities, if two have them."""
     exact = sum(each.exact for each in conditions) > 1
     kept = [index for index, each in enumerate(conditions) if each.exact == exact]
     if given is None or any(np.shape(each) != (len(conditions),) for each in given.values()):

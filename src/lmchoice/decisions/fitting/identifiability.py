@@ -26,6 +26,7 @@ SENSITIVITIES = ("alpha", "omega", "spread")
 _LEAST_SIGNAL = 3.0  # in standard errors; a coin passes it about once in a hundred times
 _STRONG_LEAN = 0.3  # of the way from chance to always one position
 _ENOUGH_MENUS = 20
+_DRAWS_FOR_COVARIANCE = 500
 _MOST_PRIOR_MASS = 0.8  # inside a 90% interval that has learnt anything
 
 
@@ -37,7 +38,7 @@ class Reading(NamedTuple):
 class Evidence(NamedTuple):
     """What a robust fit says of one context's values."""
 
-    near_zero: bool  # the 5% quantile of their spread is below a quarter of its median
+    near_zero: bool  # the 5% quantile of their spread is below a fifth of its median
     p_alike: float  # of a Wald test that they are all equal
     signal: float  # of a score test in their direction, in standard errors over menus
 
@@ -47,13 +48,13 @@ def evidence_of(choices: Choices, values: Floats) -> Evidence:
     offered = values[:, choices.offered]
     offered = offered - offered.mean(axis=1, keepdims=True)
     low, median = np.quantile(offered.std(axis=1), [0.05, 0.5])
-    mean = offered.mean(axis=0)
-    products = (offered - mean) @ (offered - mean).T / len(offered)
+    mean, few = offered.mean(axis=0), offered[:: 1 + len(offered) // _DRAWS_FOR_COVARIANCE]
+    products = (few - mean) @ (few - mean).T / len(few)
     noise = max(float(np.trace(products)), 1e-300)
     freedom = 1 / max(((products / noise) ** 2).sum(), 1e-9)  # Satterthwaite's
     p_alike = stats.chi2.sf(mean @ mean / noise * freedom, freedom)
     scores = _surplus(choices) @ values.mean(axis=0)
-    return Evidence(bool(low < median / 4), float(p_alike), _ratio(scores.sum(), scores @ scores))
+    return Evidence(bool(low < median / 5), float(p_alike), _ratio(scores.sum(), scores @ scores))
 
 
 def read_context(

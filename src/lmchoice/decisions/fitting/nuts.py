@@ -4,6 +4,8 @@ The major versions of PyMC, PyTensor and ArviZ differ from one Python to the nex
 """
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -41,14 +43,17 @@ def padded(size: int) -> int:
     return size + -size % _PADDING
 
 
-def without_a_compiler() -> Any:
+@contextmanager
+def compiling() -> Iterator[None]:
     """Little is computed outside Numba, and that is not worth a C compiler."""
-    return pytensor.config.change_flags(cxx="", mode="FAST_COMPILE")
+    with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)
+        yield
 
 
 def compiled(model: Any) -> Any:
     """What nutpie calls, for a PyMC model whose unknowns are all in a variable z."""
-    with without_a_compiler():
+    with compiling():
         return nutpie.compile_pymc_model(model, backend="numba", var_names=["z"])
 
 

@@ -87,8 +87,8 @@ class Posterior:
 def sample(problem: Problem, sampler: Sampler) -> Posterior:
     """Sample again with stricter settings until the checks pass, or the retries run out.
 
-    A published model that passes is also brought to an effective size of a quarter of the draws,
-    by adding chains.
+    Chains are added first, where their number is all that is wrong. They also bring a published
+    form to an effective size of a quarter of the draws.
     """
     # Conditions get chains of their own, so that draws can be paired across them.
     seeds = count(int(fit_key(problem, replace(sampler, retries=0))[-12:], 16))
@@ -103,7 +103,7 @@ def sample(problem: Problem, sampler: Sampler) -> Posterior:
             runs.append(problem.sample(chains=chains, seed=next(seeds), **settings))
             posterior = _joined(problem, sampler, runs, attempt)
             found = posterior.diagnostics
-            if not found["converged"] or found["ess_bulk"] >= wanted:
+            if found["ess_bulk"] >= wanted if found["converged"] else not _is_only_short(found):
                 break
         if found["converged"] or effort.retries <= 0:
             return posterior
@@ -138,6 +138,13 @@ def _mixing(draws: Floats) -> dict[str, float]:
     bulk, tail = nuts.effective_sizes(draws)
     rhat = _finite(nuts.rhat(draws), 99)
     return {"rhat": rhat, "ess_bulk": _finite(bulk, 0), "ess_tail": _finite(tail, 0)}
+
+
+def _is_only_short(found: dict[str, Any]) -> bool:
+    """Whether the chains move well enough that more of them would pass."""
+    sound = all(problem.startswith(("R-hat", "bulk", "tail")) for problem in found["problems"])
+    mixed = max(found["rhat"], found["rhat_values"]) < 1.05
+    return sound and mixed and min(found["ess_bulk"], found["ess_tail"]) > 100
 
 
 def _problems(found: dict[str, float], rough: bool) -> list[str]:

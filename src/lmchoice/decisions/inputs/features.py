@@ -1,6 +1,7 @@
 """A table of features: numbers, categories, and columns that only identify a row."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _identifies(name: str, levels: list[str], items: int) -> bool:
 
 
 def _check_spellings(table: Table, name: str, levels: list[str]) -> None:
-    for first, second in zip(levels, levels[1:], strict=False):
+    for first, second in pairwise(levels):
         if first.casefold() == second.casefold():
             raise InputError(
                 f"{table.source}: {name} has both {first!r} and {second!r}; spell them alike, or "

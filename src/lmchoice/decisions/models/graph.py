@@ -56,7 +56,7 @@ class Graph:
     @cached_property
     def prior(self) -> list[Floats]:
         """Draws of each of the model's own variables, as the sampler moves them."""
-        with nuts.without_a_compiler():
+        with nuts.compiling():
             drawn = pm.draw(self._unconstrained, _PRIOR_DRAWS, 0, mode="FAST_COMPILE")
         return [np.asarray(each) for each in drawn]
 
@@ -83,8 +83,9 @@ class Graph:
     def forward(self, z: Floats, arrays: dict[str, Any]) -> tuple[Floats, dict[str, Floats]]:
         """The values (draws, choosers, alternatives), and what is reported, at (draws, size)."""
         data = [arrays[name] for name in self._data]
-        outputs = zip(*(self._forward(row, *data) for row in z), strict=True)
-        values, *reported = map(np.array, outputs)
+        with nuts.compiling():
+            outputs = [self._forward(row, *data) for row in z]
+        values, *reported = map(np.array, zip(*outputs, strict=True))
         return values, dict(zip(self._reported, reported, strict=True))
 
 
@@ -177,7 +178,7 @@ class PymcProblem(Problem):
         names = ["omega" if rv.name == "_spread" else rv.name for rv in graph.own_rvs]
         return {n: at for n, at in zip(names, starts, strict=False) if n in self.parameters}
 
-    def sample(self, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
+    def run(self, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
         sampler = self._graph.sampler
         arrays = self._arrays | {"responses": self.packed_responses}
         with_data = sampler.with_data(**{name: arrays[name] for name in sampler.shared_data})

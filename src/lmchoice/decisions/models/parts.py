@@ -61,7 +61,7 @@ class Vary:
 
 
 class Lotteries:
-    """Money lotteries. A function of outcomes or of probabilities runs once for each distinct one."""
+    """Money lotteries. A function of outcomes or probabilities sees each distinct one once."""
 
     def __init__(self, data: Arrays, sizes: Sizes) -> None:
         self._data, self._choosers = data, 1 + sizes.participants

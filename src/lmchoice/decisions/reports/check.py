@@ -132,7 +132,7 @@ def _setting(results: Entry) -> str:
 
 def _recovery(entry: Entry) -> Section:
     name = entry["choice_model"]
-    caption = "Medians against the truth. Bias and RMSE are of logarithms, except for δ and signed parameters."
+    caption = "Medians against the truth. Errors are of logarithms, but for δ and signed values."
     parts: list[Part] = [Figure(f"recovery-{name}", caption, partial(_scatter, entry), (7.5, 2.8))]
     if entry["calibration_applies"]:
         caption = "The truth's rank among the published form's draws. Bars belong in the 99% band."

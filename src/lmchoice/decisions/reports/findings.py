@@ -1,7 +1,6 @@
 """The conclusions of an analysis, in sentences. They rest on the robust form alone."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
 
 from lmchoice.decisions.fitting.wording import (
     NOT_CONVERGED,
@@ -125,23 +124,24 @@ def _at_most(sentences: list[str], table: str) -> list[str]:
 
 def _variance(results: Entry) -> list[str]:
     """Temperature leaves the shares as they are, so each series speaks once, for its best model."""
-    best: dict[object, tuple[Entry, Entry]] = {}
+    best: dict[tuple[str, str], tuple[Entry, Entry]] = {}
     for fit in results["fits"]:
         for context, shares in fit["robust"].get("variance", {}).items():
             series = str(fit["factors"]) if fit["temperature"] is not None else fit["condition"]
-            known = best.setdefault((series, context), (fit, shares))
-            if fit["condition"] == known[0]["condition"] and (
-                shares["neither"]["median"] < known[1]["neither"]["median"]
-            ):
+            known, left = best.setdefault((series, context), (fit, shares))
+            less_left = shares["neither"]["median"] < left["neither"]["median"]
+            if fit["condition"] == known["condition"] and less_left:
                 best[series, context] = fit, shares
     sentences = []
-    for (_, context), (fit, shares) in cast(dict[tuple[str, str], Any], best).items():
-        values, position, neither = (f"{each['median']:.1%}" for each in shares.values())
-        seu = bool(fit["priors"])
+    for (_, context), (fit, shares) in best.items():
+        values, position, neither = (
+            f"{shares[source]['median']:.1%}"
+            for source in ("expected_utility", "position", "neither")
+        )
+        kind, cause = (f"{context} ", "expected utility") if fit["priors"] else ("", "the values")
         sentences.append(
-            f"Of the variance in the {f'{context} ' if seu else ''}log-odds ({fit['condition']}, "
-            f"{fit['choice_model']}), {values} follows {'expected utility' if seu else 'the values'}"
-            f", {position} position, and {neither} neither."
+            f"Of the variance in the {kind}log-odds ({fit['condition']}, {fit['choice_model']}), "
+            f"{values} follows {cause}, {position} position, and {neither} neither."
         )
     return _at_most(sentences, "other parameters")
 

@@ -59,7 +59,9 @@ def variance(fits: Sequence[Entry]) -> Figure:
     def draw(canvas: Canvas, shown: Sequence[Any] = rows[:_MOST_ENTRIES]) -> None:
         axes, left = canvas.subplots(), np.zeros(len(shown))
         colours = palette(["the options' values", "position"]) | {"neither": GREY}
-        for source, colour in zip(shown[0][2], colours.values(), strict=True):
+        for source, colour in zip(
+            ("expected_utility", "position", "neither"), colours.values(), strict=True
+        ):
             widths = np.array([shares[source]["median"] for *_, shares in shown])
             axes.barh(range(len(shown)), widths, left=left, color=colour)
             left += widths

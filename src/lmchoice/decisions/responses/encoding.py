@@ -34,6 +34,7 @@ from lmchoice.decisions.responses.likelihood import (
 from lmchoice.decisions.responses.log_odds import log_probabilities, scale_of
 
 _POSITION_SD = 3.0  # for probabilities, in units of their whole scale
+_INFORMATION, _MOST_INDEPENDENT = 0.1, 10  # p (1 - p) of a usual choice; of a display's choices
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ def encode(
     that fits perfectly would have no posterior.
     """
     scales = np.zeros((2 * (displays[-1].condition + 1), 3))
+    information = np.zeros((len(scales), displays[0].shown.shape[1]))
     table, factors, menus = [], [], [np.zeros((0, 2))]
     for each, row, least in zip(displays, rows, least_sd, strict=True):
         about = np.broadcast_arrays(row, each.slot, each.positional, each.present.sum(axis=1))
@@ -123,9 +125,12 @@ def encode(
             menus.append(np.column_stack([ends[:-1], ends[1:]]))
         else:
             factors += _factors(each, urn)
+            choices = np.minimum(each.counts.sum(axis=1), _MOST_INDEPENDENT)
+            information[each.slot] = _INFORMATION * each.positional * choices @ each.present
     return Responses(
         np.array([shape], np.int64),
         scales,
+        information,
         np.concatenate(table, dtype=np.int64),
         np.array(factors, np.float64).reshape(-1, WEIGHT + 1),
         np.concatenate(menus).astype(np.int64),

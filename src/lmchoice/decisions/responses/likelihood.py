@@ -19,7 +19,7 @@ from lmchoice.decisions.data import Floats, Integers
 from lmchoice.decisions.responses.native import compiled, take_matrix
 
 # For choices b ~ N(0, τ), with τ = 2 · logistic(N(0, 2.5)). A fixed τ = 2 would inflate the
-# sensitivities of a chooser with no position bias: by a tenth, where 100 menus are all the evidence.
+# sensitivities of a chooser with no position bias: by a tenth, with 100 menus.
 POSITION_SCALE, POSITION_GATE = 2.0, 2.5
 REPEAT_SCALE = 3.0  # log λ ~ N(0, 3): most of the mass is near independence or near copying
 RESIDUAL_MEAN, RESIDUAL_SCALE = -1.5, 1.5  # of the logarithm of a residual's sd, in units
@@ -37,6 +37,7 @@ _STIRLING_FROM = 6
 class Responses(NamedTuple):
     shape: Integers  # (1, 2) the rows and columns of the values
     scales: Floats  # (slots, 3)
+    information: Floats  # (slots, W) roughly how precisely choices fix each position's term
     displays: Integers  # (G, 4 + W)
     factors: Floats  # (factors of the choices' likelihood, 6), in the order of their displays
     menus: Integers  # (menus with probabilities, 2) where each one's displays begin and end
@@ -276,11 +277,42 @@ def evaluate(values: Floats, z: Floats, data: Responses) -> tuple[Floats, Floats
 
 
 @compiled
+def standard(x: Floats, information: Floats) -> Floats:
+    """The habits' z at a point of the sampler's.
+
+    Choices fix b = τ z, so z is a funnel. The sampler moves z over its sd given τ, which is not.
+    """
+    z, width = x.copy(), information.shape[1]
+    for slot in range(len(information)):
+        scale = position_scale(x[slot * width])
+        for w in range(1, width):
+            z[slot * width + w] /= math.sqrt(1 + scale**2 * information[slot, w])
+    return z
+
+
+@compiled
+def _standard_back(z: Floats, information: Floats, d_z: Floats) -> float:
+    """Turns the gradient into the sampler's. Gives the logarithm of the Jacobian."""
+    total, width = 0.0, information.shape[1]
+    for slot in range(len(information)):
+        first = slot * width
+        scale = position_scale(z[first])
+        for w in range(1, width):
+            if information[slot, w] > 0:
+                weight = scale**2 * information[slot, w]
+                slope = weight / (1 + weight) * POSITION_GATE * (1 - scale / POSITION_SCALE)
+                d_z[first] -= slope * (1 + d_z[first + w] * z[first + w])
+                d_z[first + w] /= math.sqrt(1 + weight)
+                total -= math.log1p(weight) / 2
+    return total
+
+
+@compiled
 def _log_density(point: Floats, data: Responses, gradient: Floats) -> float:
     """The log-likelihood, with the habits' prior. That of a zero's log-probability is flat."""
     rows, columns = data.shape[0, 0], data.shape[0, 1]
     split = rows * columns
-    z, d_z = point[split:], gradient[split:]
+    z, d_z = standard(point[split:], data.information), gradient[split:]
     gradient[:] = 0.0
     d_values = gradient[:split].reshape(rows, columns)
     total = _terms(point[:split].reshape(rows, columns), z, data, d_values, d_z)[1].sum()
@@ -292,7 +324,7 @@ def _log_density(point: Floats, data: Responses, gradient: Floats) -> float:
         else:
             total -= z[i] ** 2 / 2
             d_z[i] -= z[i]
-    return float(total)
+    return float(total + _standard_back(z, data.information, d_z))
 
 
 def density(point: Any, gradient: Any, size: int, packed: Any, length: int) -> float:
@@ -302,6 +334,7 @@ def density(point: Any, gradient: Any, size: int, packed: Any, length: int) -> f
     """
     shape, rest = take_matrix(numba.carray(packed, length)[1:])
     scales, rest = take_matrix(rest)
+    information, rest = take_matrix(rest)
     displays, rest = take_matrix(rest)
     factors, rest = take_matrix(rest)
     menus, rest = take_matrix(rest)
@@ -310,6 +343,7 @@ def density(point: Any, gradient: Any, size: int, packed: Any, length: int) -> f
     data = Responses(
         shape.view(np.int64),
         scales,
+        information,
         displays.view(np.int64),
         factors,
         menus.view(np.int64),

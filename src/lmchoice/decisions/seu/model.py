@@ -351,7 +351,7 @@ def _values_back(d_scaled: Floats, found: Chooser, data: Data, d_weights: Floats
 
 @compiled
 def _sensitivity(z: Blocks, data: Data) -> Floats:
-    """Log-normal but for any open tail, around a linear model where there are several conditions."""
+    """Log-normal but for any open tail; for several conditions, around a linear model."""
     sensitivity = np.empty(len(data.prior))
     for slot in range(len(sensitivity)):
         level = data.prior[slot, 0]

@@ -156,7 +156,7 @@ class SeuProblem(Problem):
         others = [name for name in ("omega", "kappa") if name in self.parameters]
         return {"alpha": first} | dict.fromkeys(others, first + 1)
 
-    def sample(self, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
+    def run(self, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
         from lmchoice.decisions.fitting import nuts
 
         packed = native.pack(kernel.density, [*self.data, self.packed_responses])
