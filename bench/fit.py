@@ -1,29 +1,28 @@
 """The speed of `lmchoice fit`, against its targets.
 
-    python -m bench.fit [stan] [five] [fifteen] [scaling]
+    python -m bench.fit [stan] [five] [fifteen] [scaling] [few_features]
 
 It needs the GPT-4o data in ../shared, and micromamba for CmdStan. Keep the machine quiet.
 """
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from lmchoice.decisions.seu.encoding import Problem
-from lmchoice.decisions.seu.forward import Simulator
 
 from bench import fit_peers
 from bench.timing import watched
 from lmchoice.decisions.data import Condition
+from lmchoice.decisions.fitting import nuts
 from lmchoice.decisions.fitting.posterior import sample
+from lmchoice.decisions.fitting.scenarios import Scenario
 from lmchoice.decisions.fitting.settings import Sampler
+from lmchoice.decisions.fitting.simulation import Simulator
 from lmchoice.decisions.inputs.reading import read_conditions
-from lmchoice.decisions.seu import nuts
 from lmchoice.decisions.seu.planning import Design
 from lmchoice.decisions.seu.presets import PRESETS
 
@@ -31,7 +30,6 @@ DATA = fit_peers.ROOT.parent / "shared" / "data" / "gpt4o-insurance"
 FILES = sorted(DATA.glob("stan_data_T*.json"))
 FIT = [sys.executable, "-m", "lmchoice", "fit", "--json"]
 TEMPERATURES = ["--temperatures", "0,0.3,0.7,1,1.5"]
-CMDSTAN = Path(os.environ.get("CMDSTAN_ENVIRONMENT", fit_peers.ROOT / "build" / "cmdstan"))
 
 
 def shown(label: str, command: list) -> tuple[float, float]:
@@ -42,18 +40,17 @@ def shown(label: str, command: list) -> tuple[float, float]:
 
 def stan(scratch: Path) -> bool:
     """Bulk ESS of α per CPU second, start-up apart: at least twice Stan's."""
-    program = fit_peers.build_stan(CMDSTAN)
-    problems = [Problem(PRESETS["m_01"], [each]) for each in read_conditions(FILES)]
+    program = fit_peers.build_stan("fit_reduced")
+    problems = [PRESETS["m_01"].problem([each]) for each in read_conditions(FILES)]
     sample(problems[0], Sampler(tune=20, draws=20, retries=0))
     totals = np.zeros((2, 2))
     for seed in range(2):
         for path, problem in zip(FILES, problems, strict=True):
             start = time.process_time()
             alpha = sample(problem, Sampler(seed=seed)).constrained_params["alpha"][..., 0]
-            runs = (
-                (alpha, time.process_time() - start),
-                fit_peers.run_stan(program, path, seed, scratch),
-            )
+            seconds = time.process_time() - start
+            draws, theirs = fit_peers.run_stan(program, fit_peers.stan_data(path), seed, scratch)
+            runs = (alpha, seconds), (draws[..., -1], theirs)
             found = np.array([[nuts.effective_sizes(draws)[0], cpu] for draws, cpu in runs])
             totals += found
             cells = (
@@ -107,10 +104,19 @@ def scaling(scratch: Path) -> bool:
     return large <= 10 * small and memory < 2
 
 
-def simulated(menus: int, alpha: float, omega: float, seed: int) -> Condition:
-    simulator = Simulator(PRESETS["m_21"], Design(menus).condition(np.random.default_rng(0)))
+def few_features(scratch: Path) -> bool:
+    """6,000 choices among 12 items of four features: under 30 s."""
+    data = simulated(1000, 25, 15, 0, items=12, lotteries=12, dimensions=4)
+    return shown("m_21", [*FIT, saved(data, scratch / "few.json")])[0] < 30
+
+
+def simulated(menus: int, alpha: float, omega: float, seed: int, **sizes: int) -> Condition:
+    design = Design(menus, **sizes).condition(np.random.default_rng(0))
+    simulator = Simulator(PRESETS["m_21"], design)
     rng = np.random.default_rng(seed)
-    return simulator.respond(simulator.chooser(rng, alpha=alpha, omega=omega), rng, copy=0.3)
+    return simulator.respond(
+        simulator.chooser(rng, {"alpha": alpha, "omega": omega}), rng, Scenario(0.3)
+    )
 
 
 def saved(condition: Condition, path: Path) -> Path:
@@ -126,7 +132,7 @@ def saved(condition: Condition, path: Path) -> Path:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (stan, five, fifteen, scaling)}
+    parts = {part.__name__: part for part in (stan, five, fifteen, scaling, few_features)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     names = parser.parse_args().parts or parts

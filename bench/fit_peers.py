@@ -34,21 +34,22 @@ def reduced(path: Path) -> dict:
     }
 
 
-def build_stan(environment: Path) -> Path:
-    """CmdStan comes from conda-forge into `environment`, if it is not there yet."""
+def build_stan(name: str) -> Path:
+    """CmdStan comes from conda-forge, if it is not there yet."""
+    environment = Path(os.environ.get("CMDSTAN_ENVIRONMENT", ROOT / "build" / "cmdstan"))
     if not (environment / "bin" / "cmdstan").is_dir():
         create = ["micromamba", "create", "-y", "-q", "-p", environment, "-c", "conda-forge"]
         subprocess.run([*create, "cmdstan"], check=True)
-    program = environment / "fit_reduced"
-    shutil.copy2(ROOT / "bench" / "fit_reduced.stan", program.with_suffix(".stan"))
+    program = environment / name
+    shutil.copy2(ROOT / "bench" / f"{name}.stan", program.with_suffix(".stan"))
     flags = ["STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true", "STAN_CPP_OPTIMS=true"]
     make = ["make", "-s", "-C", environment / "bin" / "cmdstan", *flags, program]
     subprocess.run(["micromamba", "run", "-p", environment, *make], check=True)
     return program
 
 
-def run_stan(program: Path, path: Path, seed: int, scratch: Path) -> tuple[np.ndarray, float]:
-    """Draws of α (chains, draws), and the CPU seconds that they took."""
+def stan_data(path: Path) -> dict:
+    """For fit_reduced.stan, whose last variable is α."""
     arrays = reduced(path)
     last = np.cumsum(arrays["menus"].sum(axis=1))
     data = {name: arrays[name].tolist() for name in ("features", "contrasts", "shown", "chosen")}
@@ -56,19 +57,24 @@ def run_stan(program: Path, path: Path, seed: int, scratch: Path) -> tuple[np.nd
     data |= dict(zip(("R", "rank"), arrays["features"].shape, strict=True))
     data |= {"members": (np.nonzero(arrays["menus"])[1] + 1).tolist(), "last": last.tolist()}
     data["first"] = [1, *(last[:-1] + 1).tolist()]
+    return data
+
+
+def run_stan(program: Path, data: dict, seed: int, scratch: Path) -> tuple[np.ndarray, float]:
+    """Draws (chains, draws, variables), and the CPU seconds that they took."""
     (scratch / "data.json").write_text(json.dumps(data))
-    chains, before = [], _children_seconds()
+    chains, before = [], children_seconds()
     for chain in range(1, 5):
         output = scratch / "chain.csv"
         settings = f"sample num_warmup=400 adapt delta=0.85 id={chain} random seed={seed + 1}"
         files = ["data", f"file={scratch / 'data.json'}", "output", f"file={output}", "refresh=0"]
         subprocess.run([program, *settings.split(), *files], check=True, capture_output=True)
         rows = [line for line in output.read_text().splitlines() if not line.startswith("#")]
-        chains.append([float(row.rsplit(",", 1)[1]) for row in rows[1:]])
-    return np.array(chains), _children_seconds() - before
+        chains.append([list(map(float, row.split(",")[7:])) for row in rows[1:]])
+    return np.array(chains), children_seconds() - before
 
 
-def _children_seconds() -> float:
+def children_seconds() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 

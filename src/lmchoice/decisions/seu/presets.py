@@ -81,6 +81,8 @@ class SeuModel(ChoiceModel):
             raise InputError(
                 f"{self.name} needs uncertain choices, and {condition.name!r} has none: use m_21"
             )
+        if condition.uncertain and condition.consequences > MAX_CONSEQUENCES:
+            raise InputError(f"{self.name} takes up to {MAX_CONSEQUENCES} consequences")
         contexts = dict(condition.contexts)
         if contexts.pop("risky", None) and self.risky and condition.risky:
             contexts["risky"] = self._on_common_consequences(condition.risky, condition.name)

@@ -129,7 +129,7 @@ class Answers:
         return pool
 
     def _padded(self, rows: list[Any], filler: float) -> list[list[float]]:
-        width = max(self.data["study"]["sizes"])
+        width = max(map(len, self.data["shown"][self.context]))
         return [[*row, *[filler] * (width - len(row))] for row in rows]
 
 

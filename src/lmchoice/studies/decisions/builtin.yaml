@@ -6,16 +6,20 @@ kind: decisions
 # {name: ..., revision: ..., base_url: ...}.
 models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 temperatures: [0, 0.3, 0.7, 1, 1.5]
-# A prompt may replace any of the task's system, assess, choose, choose_lottery and prefill.
+# A prompt may replace any of the task's texts, from `assess` on.
 prompts: [{name: default}]
 
-# insurance, ellsberg, or your own:
+# insurance, ellsberg, money, or your own:
 #   task:
 #     items: items.csv          # columns: alternative, description
-#     lotteries: lotteries.csv  # columns: alternative, then each consequence from worst to best
+#     lotteries: lotteries.csv  # columns: alternative, then each consequence from worst to best;
+#                               # or for money: alternative, outcome, probability
+#     menus: menus.csv          # columns: menu, alternative; in place of random menus
 #     assess: "Describe the prospects of {item}"
 #     choose: "Which is best? Give its number.\n{options}"
-#     prefill: "Number:"
+#     prefill: "Number:"        # or `cue: "Choice:"`, for a reply that gives its reasons first
+#     outcome: "a {probability} chance of {outcome}"  # a lottery's words, joined by `separator`
+#     option: "{alternative}: {outcomes}"             # with any column of the lotteries
 task: insurance
 contexts: [uncertain, risky]  # assessed items, and stated lotteries
 # Also ask the risky menus with their probabilities in words: "seven times in ten".
@@ -40,7 +44,7 @@ choices: exact  # where the backend allows; or `sampled`
 samples: 1  # replies to each presentation, if sampled
 max_tokens: null  # of such a reply
 # A reasoning model deliberates before each choice, for up to think_budget tokens (null is 2,048).
-# In place of exact choices, it then gives the mean over so many traces.
+# In place of exact choices, it then gives the mean over so many traces. So does a `cue`.
 think: false
 think_budget: null
 traces: 4
@@ -53,7 +57,9 @@ template_args: {}
 exclude: {everywhere: 0.0001, from_fits: 0.1}
 
 # Changing what follows collects nothing again.
-choice_models: auto  # those of m_01 (m_02 for four consequences), m_11, m_21 and m_31 that apply
+# auto: those of m_01 (m_02 for four consequences), m_11, m_21 and m_31 that apply; or for money
+# lotteries alone, ev, crra and cpt.
+choice_models: auto
 priors: {}  # on the logarithm, as in {alpha: [3, 0.75]}
 hierarchical: true  # one fit over all conditions, of the fullest model
 compare: true  # the models, on held-out menus

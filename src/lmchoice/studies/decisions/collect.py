@@ -33,7 +33,7 @@ class DecisionJob:
     given = None
 
     def __init__(self, study: DecisionStudy, runner: Runner, models: Sequence[ModelRef]) -> None:
-        check_spares(runner.folder.path, [study.task.items, study.task.lotteries])
+        check_spares(runner.folder.path, [study.task.items, study.task.lotteries, study.task.menus])
         refs = list(labelled(models or [entry.ref for entry in study.models]).values())
         if models:
             entries = tuple(ModelEntry.model_construct(name=ref.label) for ref in refs)
@@ -74,7 +74,7 @@ def _collect(
         raise runner.nothing_ran()
 
     data = {
-        "study": study.model_dump(mode="json", exclude={"task": {"items", "lotteries"}}),
+        "study": study.model_dump(mode="json", exclude={"task": {"items", "lotteries", "menus"}}),
         "software": software(["torch", "transformers", "pymc", "nutpie"]),
         "failures": runner.failures,
         "notes": notes,
@@ -82,6 +82,8 @@ def _collect(
         "items": questions.stimuli.items,
         "lotteries": questions.stimuli.lotteries.tolist(),
         "outcomes": questions.stimuli.outcomes,
+        "by_outcome": questions.stimuli.by_outcome,
+        "amounts": questions.stimuli.amounts,
         "consequences": questions.stimuli.consequences,
         "shown": questions.shown,
         "answers": answers,
@@ -107,10 +109,13 @@ def _arms(
                 exact, supported = False, supported - {"prefill"}
             for variant in study.prompts:
                 texts = study.texts(variant)
+                counted = bool(texts.cue) and backend.capabilities.served
+                if texts.cue:  # the reply begins with its reasons
+                    texts = texts.model_copy(update={"prefill": None})
                 if texts.prefill and "prefill" not in supported:
                     texts = texts.model_copy(update={"prefill": None})
                     notes.append(f"{model.label} takes no prefill, so it was asked without one.")
-                arms.append(Arm(model, variant.name, texts, exact))
+                arms.append(Arm(model, variant.name, texts, exact and not counted))
     return arms, list(dict.fromkeys(notes))
 
 
@@ -188,7 +193,7 @@ def _answers(
     """An entry for each block and temperature, with a response to each presentation."""
     remaining, entries = iter(outcomes), []
     for block in blocks:
-        thinks = any(cell and cell.question.prompt.think for cell in block.cells)
+        thinks = any(c and (c.question.prompt.think or c.question.prompt.cue) for c in block.cells)
         scored = "estimated" if thinks else "exact"
         read: list[list[Distribution] | None] = []
         for cell in block.cells:

@@ -60,6 +60,16 @@ def presentations(
     return shown
 
 
+def in_orders(menus: Sequence[Shown], orders: int | None, seed: Sequence[int]) -> list[Shown]:
+    """The presentations of given menus. Each one's first order is its own."""
+    if orders is None and max(map(len, menus)) > 6:
+        raise InputError("`orders: all` suits menus of up to 6")
+    rngs = (np.random.default_rng([*seed, number]) for number in range(len(menus)))
+    return [
+        each for menu, rng in zip(menus, rngs, strict=True) for each in _orders(menu, orders, rng)
+    ]
+
+
 def has_dominant(menu: Shown, beats: NDArray[np.bool_]) -> bool:
     return bool((beats[np.ix_(menu, menu)].sum(axis=1) == len(menu) - 1).any())
 

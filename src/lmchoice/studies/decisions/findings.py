@@ -34,7 +34,9 @@ def _position(who: str, row: pd.Series) -> str:
     )
     if pd.isna(row.agree_other_order):
         return f"{where} saw each menu in one order only. {first}"
-    if row.same_position_low > row.agree_other_order_high:
+    if pd.isna(row.agree_other_order_low):
+        verdict = "saw too few menus in two orders to judge by"
+    elif row.same_position_low > row.agree_other_order_high:
         verdict = "chooses mostly by position, not by content"
     elif row.agree_other_order_low > max(row.chance, row.same_position_high):
         verdict = "chooses mostly by content"
@@ -48,7 +50,12 @@ def _position(who: str, row: pd.Series) -> str:
 
 
 def _dominance(who: str, row: pd.Series) -> Iterator[str]:
-    if pd.notna(row.dominated):
+    if pd.notna(row.dominated) and pd.isna(row.dominated_low):
+        yield (
+            f"Only one menu has a dominated lottery, which is too few to judge by. There {who} "
+            f"chooses it {row.dominated:.0%} of the time."
+        )
+    elif pd.notna(row.dominated):
         words = "better than", "not clearly different from", "worse than"
         verdict = words[1 + side(row.dominated_low, row.dominated_high, row.dominated_chance)]
         yield (

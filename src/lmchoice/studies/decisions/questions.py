@@ -13,9 +13,9 @@ from lmchoice.decisions.data import CONTEXTS, Context
 from lmchoice.errors import InputError
 from lmchoice.runner.cells import AskCell, TextCell
 from lmchoice.runner.models import ModelRef
-from lmchoice.runner.settings import fill
-from lmchoice.studies.decisions.design import Shown, presentations
-from lmchoice.studies.decisions.schema import DecisionStudy, Texts
+from lmchoice.runner.settings import fill, placeholders_in
+from lmchoice.studies.decisions.design import Shown, in_orders, presentations
+from lmchoice.studies.decisions.schema import MAX_PRESENTATIONS, DecisionStudy, Texts
 from lmchoice.studies.decisions.stimuli import Stimuli
 
 
@@ -53,9 +53,15 @@ class Questions:
             like: Context = "risky" if study.matched else context
             lotteries = self.stimuli.lotteries if like == "risky" else None
             seed = study.seed, CONTEXTS.index(like)
-            found[context] = presentations(
-                len(names), study.menus, study.sizes, study.orders, seed, lotteries
-            )
+            if own := self.stimuli.menus.get(like):
+                found[context] = in_orders(own, study.orders, seed)
+            else:
+                found[context] = presentations(
+                    len(names), study.menus, study.sizes, study.orders, seed, lotteries
+                )
+        conditions = len(study.models) * len(study.prompts) * len(study.temperatures)
+        if conditions * max(map(len, found.values())) > MAX_PRESENTATIONS:
+            raise InputError(f"the limit is {MAX_PRESENTATIONS:,} presentations of each context")
         return found
 
     @property
@@ -75,6 +81,8 @@ class Questions:
     def check_texts(self) -> None:
         for variant in self.study.prompts:
             texts = self.study.texts(variant)
+            if "risky" in self.shown:
+                self.stimuli.stated(texts, in_words=False)
             needed = (
                 {"assess": texts.assess, "choose": texts.choose}
                 if "uncertain" in self.shown
@@ -98,8 +106,9 @@ class Questions:
     def risky(self, arms: Sequence[Arm]) -> Iterator[Block]:
         forms = ("numbers", "words")[: 1 + self.study.words] if "risky" in self.shown else ()
         for arm, form in product(arms, forms):
-            texts = self.stimuli.stated(in_words=form == "words")
-            yield self._block(arm, "risky", form, None, self.study.temperatures, texts)
+            if form == "numbers" or "outcomes" in placeholders_in(arm.texts.option or "{outcomes}"):
+                texts = self.stimuli.stated(arm.texts, in_words=form == "words")
+                yield self._block(arm, "risky", form, None, self.study.temperatures, texts)
 
     def uncertain(
         self, arms: Sequence[Arm], said: Mapping[tuple[Arm, float, int], str]
@@ -107,7 +116,8 @@ class Questions:
         for arm, at in product(arms, self.assessed_at):
             # One exact pass gives every temperature, so there the frozen set costs nothing more.
             everywhere = at == self.frozen_at and (
-                (arm.exact and not self.study.think) or self.study.assessments != "regenerated"
+                (arm.exact and not self._deliberates(arm))
+                or self.study.assessments != "regenerated"
             )
             texts = [said.get((arm, at, item), "") for item in range(len(self.stimuli.items))]
             yield self._block(
@@ -119,11 +129,14 @@ class Questions:
                 texts,
             )
 
+    def _deliberates(self, arm: Arm) -> bool:
+        return self.study.think or bool(arm.texts.cue)
+
     def _sampling(self, arm: Arm, seed: int) -> Sampling:
         """A fixed number of traces, so that the choices do not decide how many there are."""
         study = self.study
         budgets = as_budgets(study.think_budget, study.think)
-        if arm.exact and study.think:
+        if arm.exact and self._deliberates(arm):
             return Sampling(None, seed, study.max_tokens, budgets, 0, study.traces)
         return Sampling(None if arm.exact else study.samples, seed, study.max_tokens, budgets)
 
@@ -154,11 +167,13 @@ class Questions:
                 own.prefill or "",
                 study.template_args,
                 think=study.think,
+                cue=own.cue or "",
             )
             # The same prompt again must get replies of its own, not the stored ones.
             seed = (study.seed * 1_000_003 + repeats[options]) % 2**63
             repeats[options] += 1
             sampling = self._sampling(arm, seed)
-            cell = AskCell(arm.model, Question(prompt, labels, study.stop), decodings, sampling)
+            question = Question(prompt, labels, None if own.cue else study.stop)
+            cell = AskCell(arm.model, question, decodings, sampling)
             cells.append(cell if all(texts[i] for i in shown) else None)
         return Block(arm, context, form, assessed_at, temperatures, cells)

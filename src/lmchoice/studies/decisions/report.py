@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-from lmchoice.decisions.fitting.wording import LOWER_BOUND, NOT_MEASURED, SYMBOLS
+from lmchoice.decisions.fitting.wording import LOWER_BOUND, NOT_MEASURED, symbol
 from lmchoice.decisions.reports import fit as fit_report
 from lmchoice.decisions.reports.findings import cautions as fit_cautions
 from lmchoice.decisions.reports.findings import findings as fit_findings
@@ -32,6 +32,7 @@ from lmchoice.studies.decisions.answers import Answers, read_answers
 from lmchoice.studies.decisions.design import dominance, has_dominant
 from lmchoice.studies.decisions.findings import Tables, explanations, model_free
 from lmchoice.studies.decisions.tables import tables as study_tables
+from lmchoice.studies.decisions.temperature import curve_findings
 
 _SUMMARISED = (
     "consistency",
@@ -59,14 +60,24 @@ def build_report(folder: RunFolder) -> Report:
         Section("Temperature", _temperature(tables)),
         Section("Why ω might be below α", _explanations(tables)),
         *fitted[1:],
-        Section("Thinking", [*trace_parts(tables["traces"])] if "traces" in tables else []),
+        Section(
+            "Thinking and reasons", [*trace_parts(tables["traces"])] if "traces" in tables else []
+        ),
         Section("Valid mass and missing replies", _missing(data, tables)),
         Section("Provenance", _provenance(data, everything, tables)),
     ]
+    curve = (
+        list(curve_findings(tables["temperature_curve"])) if "temperature_curve" in tables else []
+    )
     summary = {
         "kind": "decisions",
         **(fit_report.summary(analysis) if analysis else {"fits": [], "trends": []}),
-        "findings": [*plain, *(fit_findings(analysis) if analysis else ()), *explanations(tables)],
+        "findings": [
+            *plain,
+            *(fit_findings(analysis) if analysis else ()),
+            *curve,
+            *explanations(tables),
+        ],
         "cautions": cautions + (fit_cautions(analysis) if analysis else []),
         "failures": data["failures"],
         **{name: records(tables[name]) if name in tables else [] for name in _SUMMARISED},
@@ -193,10 +204,14 @@ def _temperature(tables: Tables) -> list[Part]:
         ]
 
     caption = (
-        "Robust medians and 90% intervals, beside the 1/T curve that sampling the answer alone "
-        "would give, drawn through the temperature nearest 1. A triangle is a lower bound."
+        "Robust medians and 90% intervals, beside what sampling the answer alone would give. For "
+        "probabilities that is 1/T, through the temperature nearest 1. For choices it is the best "
+        "c/√(T² + s²), since residuals blur them too. A triangle is a lower bound, and a hollow "
+        "point is from greedy choices among probabilities, which it cannot be compared with."
     )
+    sentences = list(curve_findings(curve))
     return [
+        *([Bullets(sentences)] if sentences else []),
         Figure("temperature", caption, partial(_draw_curves, measured)),
         *_table(tables, "temperature_curve", "The curve", folded=True),
     ]
@@ -211,13 +226,17 @@ def _draw_curves(measured: pd.DataFrame, canvas: Canvas) -> None:
             point, label = rows[~bound], str(series) or "measured"
             axes.vlines(point.temperature, point.q05, point.q95, color=colour)
             axes.plot(point.temperature, point["median"], "o", color=colour, label=label)
+            if rows.responses.nunique() > 1:
+                unlike = point[point.responses == "choices"]
+                axes.plot(unlike.temperature, unlike["median"], "o", color=colour, mfc="white")
             axes.plot(rows.temperature[bound], rows.q05[bound], "^", color=colour)
-            if len(warm := rows.dropna(subset="sampling_alone")):
-                t = np.linspace(warm.temperature.min() * 0.8, warm.temperature.max(), 50)
-                scale = (warm.sampling_alone * warm.temperature).iloc[0]
+            if len(known := rows.dropna(subset="sampling_alone").sort_values("temperature")):
+                t = np.linspace(known.temperature.min(), known.temperature.max(), 50)
+                # Under either reference, 1 / sensitivity² is linear in T².
+                line = np.interp(t**2, known.temperature**2, known.sampling_alone**-2) ** -0.5
                 ink = colour if series else GREY
-                axes.plot(t, scale / t, "--", color=ink, label="" if number else "1/T")
-        axes.set(xlabel="temperature", title=SYMBOLS[name], ylim=(0, None))
+                axes.plot(t, line, "--", color=ink, label="" if number else "sampling alone")
+        axes.set(xlabel="temperature", title=symbol(name), ylim=(0, None))
     canvas.axes[0].legend()
 
 
@@ -254,7 +273,8 @@ def _missing(data: dict[str, Any], tables: Tables) -> list[Part]:
 
 def _provenance(data: dict[str, Any], everything: list[Answers], tables: Tables) -> list[Part]:
     study = data["study"]
-    facts = [f"{study['menus']} menus in each context, from the seed {study['seed']}."]
+    counts = [f"{len({frozenset(m) for m in own})} {c}" for c, own in data["shown"].items()]
+    facts = [f"There are {listed(counts)} menus, and the seed is {study['seed']}."]
     if "risky" in data["shown"]:
         beats = dominance(np.array(data["lotteries"]))
         menus = {tuple(sorted(each)) for each in data["shown"]["risky"]}

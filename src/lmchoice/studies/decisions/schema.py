@@ -29,7 +29,8 @@ from lmchoice.runner.settings import (
 )
 from lmchoice.runner.studyfile import Settings, StudyFile
 
-TASKS = ("insurance", "ellsberg")
+TASKS = ("insurance", "ellsberg", "money")
+MAX_MENU_SIZE = 20
 MAX_PRESENTATIONS = 500_000  # over all conditions
 
 _TASK_FOLDER = Path(__file__).parent / "tasks"
@@ -49,11 +50,17 @@ class Texts(Settings):
     choose: Choose | None = None
     choose_lottery: Choose | None = None  # if the risky menus need other words than `choose`
     prefill: Annotated[str, placeholders()] | None = None
+    cue: Annotated[str, placeholders()] | None = None  # the model gives reasons, and then this
+    # A lottery's words. `option` may use {outcomes}, and any column of the lotteries.
+    option: Annotated[str, Field(min_length=1)] | None = None
+    outcome: Annotated[str, placeholders(required=["outcome", "probability"])] | None = None
+    separator: str | None = None  # between outcomes
 
 
 class Task(Texts):
     items: File | None = None
     lotteries: File | None = None
+    menus: File | None = None  # in place of random ones
     # Lotteries settle this, where there are any.
     consequences: Annotated[int, Field(ge=2, le=MAX_CONSEQUENCES)] | None = None
 
@@ -78,11 +85,11 @@ def _named_task(value: object) -> object:
     if not isinstance(value, str):
         return value
     if value not in TASKS:
-        raise ValueError(
-            f"give {' or '.join(TASKS)}, or your own tables and prompts; not {value!r}"
-        )
+        raise ValueError(f"give {', '.join(TASKS)}, or your own tables and prompts; not {value!r}")
     data = StudyFile.read(_TASK_FOLDER / f"{value}.yaml").data
-    return data | {key: str(_TASK_FOLDER / data[key]) for key in ("items", "lotteries")}
+    return data | {
+        key: str(_TASK_FOLDER / data[key]) for key in ("items", "lotteries") if key in data
+    }
 
 
 AutoOrNames = BeforeValidator(lambda v: () if v == "auto" else [v] if isinstance(v, str) else v)
@@ -101,7 +108,10 @@ class DecisionStudy(Study):
     matched: bool
     menus: Annotated[int, Field(ge=2, le=20_000)]
     sizes: Annotated[
-        tuple[Annotated[int, Field(ge=2, le=20)], ...], OneOrMore, Field(min_length=1), Distinct
+        tuple[Annotated[int, Field(ge=2, le=MAX_MENU_SIZE)], ...],
+        OneOrMore,
+        Field(min_length=1),
+        Distinct,
     ]
     orders: Annotated[Annotated[int, Field(ge=1, le=720)] | None, AllOrCount]
     assessments: Literal["regenerated", "frozen", "both"]

@@ -1,101 +1,124 @@
-"""A task's items and lotteries, and the words in which a model meets them."""
+"""A task's items, lotteries and menus, and the words in which a model meets them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lmchoice.decisions.data import MAX_POOL, Context, Floats
-from lmchoice.decisions.inputs.columns import value_columns
+from lmchoice.decisions.data import MAX_CONSEQUENCES, MAX_POOL, Context, Floats
+from lmchoice.decisions.inputs.columns import amounts
+from lmchoice.decisions.inputs.lotteries import is_long
 from lmchoice.decisions.inputs.pools import Pools
 from lmchoice.errors import InputError
-from lmchoice.studies.decisions.schema import DecisionStudy
-from lmchoice.tables import read_table
+from lmchoice.runner.settings import fill, placeholders_in
+from lmchoice.studies.decisions.chances import chance, vaguely
+from lmchoice.studies.decisions.design import Shown
+from lmchoice.studies.decisions.schema import MAX_MENU_SIZE, DecisionStudy, Texts
+from lmchoice.tables import Table, read_table
 
-_UNITS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
-    "sixteen seventeen eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_LIKELIHOODS = {  # by the highest probability that each covers
-    0.005: "out of the question",
-    0.15: "very unlikely",
-    0.25: "unlikely",
-    0.35: "fairly unlikely",
-    0.45: "a little less likely than not",
-    0.55: "as likely as not",
-    0.65: "a little more likely than not",
-    0.75: "fairly likely",
-    0.85: "likely",
-    0.995: "very likely",
-    1.01: "certain",
-}
+MAX_MONEY = 1_000  # lotteries, and distinct outcomes, where those are too many for the SEU models
 
 
 @dataclass(frozen=True)
 class Stimuli:
     names: dict[Context, list[str]]  # of the alternatives, for each context that is studied
-    items: list[str]
-    lotteries: Floats  # (lotteries, K), worst consequence first
-    outcomes: list[str]
-    consequences: int
+    items: list[str] = field(default_factory=list)
+    lotteries: Floats = field(
+        default_factory=lambda: np.zeros((0, 0))
+    )  # (lotteries, K), worst first
+    outcomes: list[str] = field(default_factory=list)
+    amounts: list[float] | None = None  # of the outcomes, if they are money
+    consequences: int = 0
+    table: Table | None = None  # of the lotteries
+    menus: dict[Context, list[Shown]] = field(default_factory=dict)  # the user's own
 
     @classmethod
     def read(cls, study: DecisionStudy) -> "Stimuli":
         task = study.task
-        names: dict[Context, list[str]] = {}
-        items, lotteries, outcomes = [], np.zeros((0, 0)), []
-        if task.lotteries:
-            pools = Pools(task.lotteries, "risky")
-            rows, lotteries, *_ = pools.of({})
-            names["risky"], outcomes = list(rows), value_columns(pools.table)
-            if len(outcomes) != lotteries.shape[1]:
-                raise InputError(
-                    f"{task.lotteries}: every column but the alternative must be a consequence"
-                )
+        found = _read_lotteries(task.lotteries) if task.lotteries else cls({})
+        names, items = dict(found.names), []
         if study.matched:
             if not task.lotteries:
                 raise InputError(
                     "a matched design is made from the task's lotteries, and it has none"
                 )
-            names["uncertain"], items = (
-                names["risky"],
-                [_vaguely(each, outcomes) for each in lotteries],
-            )
+            names["uncertain"] = names["risky"]
+            items = [vaguely(each, found.outcomes) for each in found.lotteries]
         elif task.items:
             names["uncertain"], items = _read_items(task.items)
-        names = {
-            context: names[context]
-            for context in ("uncertain", "risky")
-            if context in names and context in study.contexts
-        }
+        menus = (
+            _read_menus(task.menus, found.names if study.matched else names) if task.menus else {}
+        )
+        names = {c: names[c] for c in ("uncertain", "risky") if c in names and c in study.contexts}
         if not names:
             raise InputError(f"the task has no table for the contexts {', '.join(study.contexts)}")
-        if not (consequences := len(outcomes) or task.consequences):
+        if not (consequences := len(found.outcomes) or task.consequences):
             raise InputError("a task without lotteries must give its number of `consequences`")
         if task.consequences not in (None, consequences):
             raise InputError(
                 f"the lotteries have {consequences} consequences, not {task.consequences}"
             )
-        return cls(names, items, lotteries, outcomes, consequences)
+        return replace(found, names=names, items=items, consequences=consequences, menus=menus)
 
-    def stated(self, *, in_words: bool) -> list[str]:
-        """Each lottery's text. Both forms carry the same figures."""
+    @property
+    def by_outcome(self) -> bool:
+        """Whether the lotteries came with a row for each outcome."""
+        return self.table is not None and is_long(self.table)
+
+    def stated(self, texts: Texts, *, in_words: bool) -> list[str]:
+        """Each lottery's text. Under a column for each consequence, by default, all are listed."""
         percents = np.round(self.lotteries * 100, 2)
-        tenths = not (percents % 10).any()
+        tenths, everything = not (percents % 10).any(), not (texts.outcome or self.by_outcome)
+        usual = (
+            "{outcome}: {probability}" if everything else "{outcome} with a chance of {probability}"
+        )
+        step, option = 1 if everything else -1, texts.option or "{outcomes}"
+        found = []
+        for row, shares, cells in zip(self.lotteries, percents, self._cells(option), strict=True):
+            parts = [
+                {"outcome": outcome, "probability": chance(share, in_words=in_words, tenths=tenths)}
+                for outcome, p, share in zip(self.outcomes, row, shares.tolist(), strict=True)
+                if p or everything
+            ]
+            listed = (fill(texts.outcome or usual, part) for part in parts[::step])
+            found.append(fill(option, cells | {"outcomes": (texts.separator or "; ").join(listed)}))
+        return found
 
-        def chance(percent: float) -> str:
-            if not in_words:
-                return f"{percent:g}%"
-            count, whole = (percent / 10, "ten") if tenths else (percent, "a hundred")
-            about = "about " * (count != round(count))
-            return f"{about}{_spelled(round(count))} time{'s' * (round(count) != 1)} in {whole}"
+    def _cells(self, option: str) -> list[dict[str, str]]:
+        """For each lottery, the first cell that is not blank in each column that `option` names."""
+        assert self.table is not None
+        table, names = self.table, self.table.text("alternative")
+        found: dict[str, dict[str, str]] = {name: {} for name in names}
+        for column in set(placeholders_in(option, table.has)) - {"outcomes"}:
+            cells = table.text(column, blanks=True)
+            for name, cell in zip(names, cells, strict=True):
+                if cell and found[name].setdefault(column, cell) != cell:
+                    raise InputError(f"{table.source}: {name!r} has more than one {column}")
+            if blank := [name for name, own in found.items() if column not in own]:
+                raise InputError(f"{table.source}: {blank[0]!r} has no {column}")
+        if len({fill(option, own | {"outcomes": name}) for name, own in found.items()}) == 1:
+            raise InputError("`option` gives every lottery one text: use {outcomes}, or a column")
+        return list(found.values())
 
-        return [
-            "; ".join(
-                f"{outcome}: {chance(p)}" for outcome, p in zip(self.outcomes, row, strict=True)
-            )
-            for row in percents.tolist()
-        ]
+
+def _read_lotteries(path: str) -> Stimuli:
+    """Over the outcomes of all of them. An amount is worded as the table first writes it."""
+    pools = Pools(path, "risky")
+    table, pool = pools.table, pools.of({})
+    names: dict[Context, list[str]] = {"risky": list(pool.rows)}
+    if len(pool.rows) > MAX_POOL:
+        raise InputError(f"{path} has {len(pool.rows):,} lotteries; the limit is {MAX_POOL:,}")
+    if not is_long(table):
+        money = None if pool.outcomes is None else pool.outcomes[0].tolist()
+        return Stimuli(names, [], pool.values, list(pool.columns), money, table=table)
+    assert pool.outcomes is not None
+    distinct, first = np.unique(amounts(table, "outcome"), return_index=True)
+    if len(distinct) > MAX_CONSEQUENCES and max(len(distinct), len(pool.rows)) > MAX_MONEY:
+        raise InputError(f"{path}: a study takes up to {MAX_MONEY:,} money lotteries and outcomes")
+    lotteries = np.zeros((len(pool.rows), len(distinct)))
+    places = np.arange(len(lotteries))[:, None], np.searchsorted(distinct, pool.outcomes)
+    np.add.at(lotteries, places, pool.values)
+    outcomes = table.text("outcome").iloc[first].tolist()
+    return Stimuli(names, [], lotteries, outcomes, distinct.tolist(), table=table)
 
 
 def _read_items(path: str) -> tuple[list[str], list[str]]:
@@ -110,17 +133,20 @@ def _read_items(path: str) -> tuple[list[str], list[str]]:
     return names.tolist(), table.text("description").tolist()
 
 
-def _vaguely(lottery: Floats, outcomes: list[str]) -> str:
-    words = (next(text for top, text in _LIKELIHOODS.items() if p < top) for p in lottery)
-    return (
-        "; ".join(f"{outcome} is {text}" for outcome, text in zip(outcomes, words, strict=True))
-        + "."
-    )
-
-
-def _spelled(number: int) -> str:
-    if number == 100:
-        return "a hundred"
-    if number < 20:
-        return _UNITS.split()[number]
-    return _TENS.split()[number // 10 - 2] + (f"-{_spelled(number % 10)}" if number % 10 else "")
+def _read_menus(path: str, names: dict[Context, list[str]]) -> dict[Context, list[Shown]]:
+    table = read_table(path, ["menu", "alternative"])
+    members: dict[str, list[str]] = {}
+    for label, name in zip(table.text("menu"), table.text("alternative"), strict=True):
+        members.setdefault(label, []).append(name)
+    rows = {context: {name: i for i, name in enumerate(own)} for context, own in names.items()}
+    found: dict[Context, list[Shown]] = {}
+    for label, menu in members.items():
+        if stray := [name for name in menu if not any(name in own for own in rows.values())]:
+            raise InputError(f"{path}: {stray[0]!r}, in menu {label!r}, is no item or lottery")
+        if not 2 <= len(set(menu)) == len(menu) <= MAX_MENU_SIZE:
+            raise InputError(f"{path}: menu {label!r} needs 2 to {MAX_MENU_SIZE} distinct members")
+        if not (homes := [context for context, own in rows.items() if own.keys() >= set(menu)]):
+            raise InputError(f"{path}: menu {label!r} mixes items with lotteries")
+        for context in homes:
+            found.setdefault(context, []).append(tuple(rows[context][name] for name in menu))
+    return found

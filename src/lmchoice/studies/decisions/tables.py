@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lmchoice.decisions.fitting.wording import ESTIMATE, Entry
+from lmchoice.decisions.fitting.wording import Entry
 from lmchoice.results.by_option import OptionValues, by_option
 from lmchoice.studies.decisions import consistency
 from lmchoice.studies.decisions.answers import Answers
+from lmchoice.studies.decisions.temperature import temperature_curve
 
 
 def tables(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, pd.DataFrame]:
@@ -36,7 +37,7 @@ def tables(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, pd.
         "models": pd.DataFrame(
             filter(None, (each.entry["source"] for each in everything))
         ).drop_duplicates(),
-        "temperature_curve": _curve(data["analysis"]),
+        "temperature_curve": temperature_curve(fullest(data["analysis"])),
         "formats": _formats(data["formats"]),
         "beliefs_and_gaps": _beliefs(data["analysis"]),
         **_for_fit(data, everything),
@@ -86,12 +87,14 @@ def _for_fit(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, p
                 ).join(pool)
             )
     lotteries = pd.DataFrame(data["lotteries"], data["names"].get("risky"), data["outcomes"])
+    lotteries = lotteries.rename_axis("alternative")[: len(data["names"].get("risky", ()))]
+    if data.get("by_outcome"):
+        lotteries = lotteries.set_axis(data["amounts"], axis=1).rename_axis(columns="outcome")
+        lotteries = lotteries.stack().to_frame("probability").query("probability > 0")
     return {
         "choices": pd.concat(choices or [pd.DataFrame()]),
         "features": pd.concat(features or [pd.DataFrame()]),
-        "lotteries": lotteries.rename_axis("alternative").reset_index()[
-            : len(data["names"].get("risky", ()))
-        ],
+        "lotteries": lotteries.reset_index(),
     }
 
 
@@ -113,7 +116,7 @@ def _missing(everything: Sequence[Answers]) -> pd.DataFrame:
     )
 
 
-def _fullest(analysis: Entry | None) -> list[Entry]:
+def fullest(analysis: Entry | None) -> list[Entry]:
     """The fits of the model that tells most sensitivities apart."""
     fits = analysis["fits"] if analysis else []
     best = max(
@@ -122,34 +125,6 @@ def _fullest(analysis: Entry | None) -> list[Entry]:
         default=None,
     )
     return [fit for fit in fits if best and fit["choice_model"] == best["choice_model"]]
-
-
-def _curve(analysis: Entry | None) -> pd.DataFrame:
-    """Each sensitivity beside 1/T, drawn through the measured temperature nearest 1."""
-    rows = [
-        {
-            "series": ", ".join(fit["factors"].values()),
-            "choice_model": fit["choice_model"],
-            "parameter": name,
-            "temperature": fit["temperature"],
-            **{key: found[key] for key in ("median", "q05", "q95", "reading")},
-            "flags": "; ".join(found["flags"]),
-        }
-        for fit in _fullest(analysis)
-        for name, found in fit["robust"]["parameters"].items()
-        if name != "kappa"
-    ]
-    frame = pd.DataFrame(rows)
-    for _, group in frame.groupby(["series", "parameter"]) if rows else ():
-        warm = group[(group.temperature > 0) & (group.reading == ESTIMATE) & (group["flags"] == "")]
-        at_one = np.nan
-        if len(warm):
-            anchor = warm.iloc[int(np.abs(np.log(warm.temperature)).argmin())]
-            at_one = anchor["median"] * anchor.temperature
-        frame.loc[group.index, "sampling_alone"] = at_one / group.temperature.where(
-            group.temperature > 0
-        )
-    return frame
 
 
 def _formats(analysis: Entry | None) -> pd.DataFrame:
@@ -174,7 +149,7 @@ def _formats(analysis: Entry | None) -> pd.DataFrame:
 def _beliefs(analysis: Entry | None) -> pd.DataFrame:
     """The entropy of fitted or stated probabilities, and the gap between each menu's best two."""
     rows = []
-    for fit in _fullest(analysis):
+    for fit in fullest(analysis):
         flags = sorted(
             {flag for each in fit["robust"]["parameters"].values() for flag in each["flags"]}
         )
