@@ -60,13 +60,16 @@ def stan_data(path: Path) -> dict:
     return data
 
 
-def run_stan(program: Path, data: dict, seed: int, scratch: Path) -> tuple[np.ndarray, float]:
+def run_stan(
+    program: Path, data: dict, seed: int, scratch: Path, metric: str = "diag_e"
+) -> tuple[np.ndarray, float]:
     """Draws (chains, draws, variables), and the CPU seconds that they took."""
     (scratch / "data.json").write_text(json.dumps(data))
     chains, before = [], children_seconds()
     for chain in range(1, 5):
         output = scratch / "chain.csv"
-        settings = f"sample num_warmup=400 adapt delta=0.85 id={chain} random seed={seed + 1}"
+        settings = f"sample num_warmup=400 adapt delta=0.85 algorithm=hmc metric={metric}"
+        settings += f" id={chain} random seed={seed + 1}"
         files = ["data", f"file={scratch / 'data.json'}", "output", f"file={output}", "refresh=0"]
         subprocess.run([program, *settings.split(), *files], check=True, capture_output=True)
         rows = [line for line in output.read_text().splitlines() if not line.startswith("#")]

@@ -66,7 +66,9 @@ def stan(scratch):
         start = time.process_time()
         z = problem.sample(chains=4, tune=400, draws=1000, accept=0.85, depth=10, seed=1)[0]
         ours = z[..., : problem.own], time.process_time() - start
-        theirs = fit_peers.run_stan(program, stan_data(condition.risky, form), 0, scratch)
+        theirs = fit_peers.run_stan(
+            program, stan_data(condition.risky, form), 0, scratch, "dense_e"
+        )
         rates = []
         for name, (draws, seconds) in {"ours": ours, "Stan": theirs}.items():
             ess = min(nuts.effective_sizes(each)[0] for each in np.moveaxis(draws, -1, 0))

@@ -117,7 +117,9 @@ class PymcProblem(Problem):
     @cached_property
     def _graph(self) -> Graph:
         choices = self._choices
-        sizes = Sizes(self.participants, nuts.padded(self.habit_count))
+        # Zeros vary in number from one condition to the next, and should not each need a graph.
+        habits = nuts.padded(self.habit_count) if len(self.responses.zeros) else self.habit_count
+        sizes = Sizes(self.participants, habits)
         if self._has_items:
             count, price = choices.pool.shape[1], self.model.price_of(choices)
             sizes = sizes._replace(items=0 if count else len(choices.pool), attributes=count)

@@ -56,7 +56,7 @@ def curve_findings(curve: pd.DataFrame) -> Iterator[str]:
             off = [f"{each:g}" for each in rows.temperature[rows.departs]]
             verdict = f"departs at T={listed(off)} from" if off else "shows no clear departure from"
             subject = symbol(str(name)) + (f" ({series})" if series else "")
-            yield f"Over temperature, {subject} {verdict} what sampling the answer alone would give."
+            yield f"Over temperature, {subject} {verdict} what sampling the answer would give."
 
 
 def _of_log_odds(heat: Floats, level: Floats, error: Floats, sound: Floats) -> tuple[Floats, float]:
