@@ -70,9 +70,9 @@ def recovery(scratch):
             run = run_study(scratch / f"{choices}{seed}", {"m": Chooser(seed=seed)}, **settings)
             for fit in run.summary["fits"]:
                 heat = fit["temperature"]
-                for name, found in fit["robust"]["parameters"].items():
-                    truth = {"alpha": 20 / heat, "omega": 10 / heat, "kappa": 0.5}[name]
+                for name, truth in {"alpha": 20 / heat, "omega": 10 / heat, "kappa": 0.5}.items():
                     if (name == "kappa") == (fit["choice_model"] == "m_31"):
+                        found = fit["robust"]["parameters"][name]
                         covered = found["q05"] <= truth <= found["q95"]
                         rows.append((choices, name, heat, covered, found["median"] / truth))
         frame = pd.DataFrame(rows, columns=["choices", "parameter", "T", "covered", "ratio"])

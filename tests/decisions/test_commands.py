@@ -18,9 +18,9 @@ from playwright.sync_api import sync_playwright
 import lmchoice
 from lmchoice import InputError
 from lmchoice.cli.main import app
-from lmchoice.decisions import api
+from lmchoice.decisions.fitting import nuts, recovery
 from lmchoice.decisions.fitting.settings import Sampler
-from lmchoice.decisions.seu import nuts, power, recovery
+from lmchoice.decisions.seu import power
 from lmchoice.decisions.seu.planning import Design
 
 pytestmark = pytest.mark.slow
@@ -42,7 +42,7 @@ SMALL = ["--items", 8, "--dimensions", 3]
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    return api.fit(CONDITIONS, **EVERYTHING, out=tmp_path_factory.mktemp("fit"))
+    return lmchoice.fit(CONDITIONS, **EVERYTHING, out=tmp_path_factory.mktemp("fit"))
 
 
 def test_the_summary_is_the_result_and_has_the_agreed_names(finished):
@@ -71,7 +71,9 @@ def test_draws_open_in_arviz(finished):
 def test_the_posterior_needs_no_folder(finished, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     other = replace(EVERYTHING["sampler"], chains=3, tune=99, draws=99, seed=9)
-    held = api.fit(CONDITIONS[1:], "m_31", sampler=other, chains=2, tune=150, draws=300, seed=0)
+    held = lmchoice.fit(
+        CONDITIONS[1:], "m_31", sampler=other, chains=2, tune=150, draws=300, seed=0
+    )
     for index, robust in product([0, 1], [False, True]):
         stored = finished.draws(index + 1, robust=robust)
         for name in "posterior/alpha", "posterior/z", "sample_stats/diverging":
@@ -95,15 +97,15 @@ def test_check_takes_a_table_or_sizes_as_the_command_does(tmp_path, cli):
     paths = [tmp_path / f"{name}.csv" for name in ("choices", "features", "lotteries")]
     for frame, path in zip((choices, features, lotteries), paths, strict=True):
         frame.to_csv(path, index=False)
-    result = api.check(paths[0], features=paths[1], lotteries=paths[2], simulations=2)
+    result = lmchoice.check(paths[0], features=paths[1], lotteries=paths[2], simulations=2)
     flags = "--features", paths[1], "--lotteries", paths[2], "--simulations", 2, "--json"
     assert json.loads(cli("check", paths[0], *flags).out) == dict(result)
     with pytest.raises(InputError, match="the data settle `items=`"):
-        api.check(choices, features=features, lotteries=lotteries, items=9)
+        lmchoice.check(choices, features=features, lotteries=lotteries, items=9)
     assert "the data settle --items" in cli("check", paths[0], *flags, "--items", 9).err
     sizes = {"menus": 5, "presentations": 2, "items": 6, "dimensions": 3, "consequences": 4}
-    planned = api.check(Design(**sizes, lotteries=6), simulations=2)
-    assert api.check(**sizes, simulations=2)["design"] == planned["design"]
+    planned = lmchoice.check(Design(**sizes, lotteries=6), simulations=2)
+    assert lmchoice.check(**sizes, simulations=2)["design"] == planned["design"]
 
 
 def test_menus_that_coincide_in_a_small_pool_add_no_presentations(monkeypatch):
@@ -111,18 +113,20 @@ def test_menus_that_coincide_in_a_small_pool_add_no_presentations(monkeypatch):
     monkeypatch.setattr(
         power, "Simulator", lambda m, c: shown.append(len(c.risky.shown)) or simulator(m, c)
     )
-    api.check(items=4, dimensions=2, presentations=2, menus=7, kappa=0.5, simulations=2)
+    lmchoice.check(items=4, dimensions=2, presentations=2, menus=7, kappa=0.5, simulations=2)
     assert shown == [14, 14]
 
 
 def test_no_fit_is_repeated_and_a_new_prior_refits(finished, tmp_path):
     out, work = shutil.copytree(finished.out, tmp_path / "out"), []
-    assert dict(api.fit(CONDITIONS, **EVERYTHING, out=out, progress=work.append)) == dict(finished)
+    assert dict(lmchoice.fit(CONDITIONS, **EVERYTHING, out=out, progress=work.append)) == dict(
+        finished
+    )
     plain_fit = {"choice_models": "m_31", "sampler": EVERYTHING["sampler"], "progress": work.append}
     renamed = [replace(CONDITIONS[0], name="other", temperature=7)]
-    api.fit(renamed, **plain_fit, out=out)
+    lmchoice.fit(renamed, **plain_fit, out=out)
     assert work == []
-    moved = api.fit(renamed, **plain_fit, priors={"kappa": (1, 0.01)}, out=out)
+    moved = lmchoice.fit(renamed, **plain_fit, priors={"kappa": (1, 0.01)}, out=out)
     assert work[0] == "other: m_31, published"
     assert moved["fits"][0]["parameters"]["kappa"]["median"] == pytest.approx(2.718, rel=0.02)
 
@@ -130,7 +134,9 @@ def test_no_fit_is_repeated_and_a_new_prior_refits(finished, tmp_path):
 def test_lost_or_damaged_draws_are_drawn_again(tmp_path):
     def compared(out):
         data = replace(CONDITIONS[0], uncertain=None)
-        return api.fit(data, sampler=EVERYTHING["sampler"], compare=True, out=out)["comparison"]
+        return lmchoice.fit(data, sampler=EVERYTHING["sampler"], compare=True, out=out)[
+            "comparison"
+        ]
 
     expected = compared(tmp_path)
     (tmp_path / "records.sqlite").unlink()
@@ -177,7 +183,7 @@ def test_the_command_gives_what_python_does(tmp_path, cli):
     for frame, path in zip(plain.long_tables(CONDITIONS[1:2]), paths, strict=True):
         frame.to_csv(path, index=False)
     arguments = "fit", paths[0], "--features", paths[1], "--lotteries", paths[2], "--seed", 3
-    expected = api.fit(paths[0], features=paths[1], lotteries=paths[2], seed=3)
+    expected = lmchoice.fit(paths[0], features=paths[1], lotteries=paths[2], seed=3)
     assert json.loads(cli(*arguments, "--json").out) == dict(expected)
     result = cli(*arguments)
     assert "\x1b" not in result.out + result.err
@@ -193,7 +199,7 @@ def test_check_shows_calibration(tmp_path, cli):
 
 def test_check_shows_what_copying_does():
     design = replace(Design(40, 6).condition(np.random.default_rng(0)), uncertain=None)
-    (copied,) = api.check(design, simulations=100, copy=1)["recovery"]
+    (copied,) = lmchoice.check(design, simulations=100, copy=1)["recovery"]
     assert not copied["calibration_applies"]
     assert copied["parameters"]["omega"]["coverage"]["share"] < 0.7
     assert copied["robust"]["parameters"]["omega"]["coverage"]["share"] > 0.8
@@ -206,7 +212,7 @@ def test_calibration_catches_a_wrong_posterior(monkeypatch):
         )
 
     monkeypatch.setattr(recovery, "sample", under_another_prior)
-    (found,) = api.check(Design(menus=5, items=8, dimensions=3), simulations=15)["recovery"]
+    (found,) = lmchoice.check(Design(menus=5, items=8, dimensions=3), simulations=15)["recovery"]
     assert found["parameters"]["alpha"]["p_uniform"] < 0.001
 
 
@@ -231,6 +237,11 @@ def test_power_grows_with_the_menus(tmp_path, cli):
         (["--simulations", 0], "must number 2 to"),
         (["--copy", 2], "from 0 to 1"),
         (["--items", 2], "items must be from 4"),
+        (["--planted", "curvature=1"], "m_01 has no parameter 'curvature'"),
+        (["--planted", "omega"], "NAME=VALUE"),
+        (["--residual", -1], "from 0 to 20"),
+        (["--choice-model", "ev,m_01"], "need different designs"),
+        (["--choice-model", "ev", "--slope", -1], "ev has neither"),
     ],
 )
 def test_check_refuses_what_it_cannot_simulate(cli, arguments, message):

@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from decisions import plain
-from lmchoice.decisions.seu.encoding import Problem
 from scipy import stats
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from lmchoice import InputError
 from lmchoice.decisions.data import Choices, Condition
+from lmchoice.decisions.fitting import nuts, trends
 from lmchoice.decisions.fitting.analysis import analyse
 from lmchoice.decisions.fitting.hierarchy import designs
 from lmchoice.decisions.fitting.posterior import sample
 from lmchoice.decisions.fitting.settings import Plan, Sampler
 from lmchoice.decisions.reports import fit as report
 from lmchoice.decisions.reports.findings import cautions, findings
-from lmchoice.decisions.seu import exact, nuts, trends
 from lmchoice.decisions.seu.presets import PRESETS
+from lmchoice.decisions.seu.problem import SeuProblem as Problem
 
 pytestmark = pytest.mark.slow
 
@@ -133,47 +133,66 @@ def test_the_position_term_restores_sensitivity():
     assert covers(fit["robust"]["position"]["risky"][0], -3)
 
 
-@pytest.mark.parametrize("truth", [5, 40])
-def test_exact_probabilities_recover_what_was_planted(truth):
-    data = plain.condition(alpha=25, omega=truth, first=1.5, exact=True, menus=100)
-    results = analysed([data], sampler=replace(QUICK, draws=1000))
-    found = results["fits"][0]["robust"]["parameters"]
-    assert found["omega"]["median"] == pytest.approx(truth, rel=0.1)
-    assert covers(found["alpha"], 25)
-    assert covers(results["contexts"][0]["robust"]["by_condition"][0]["kappa"], truth / 25)
-
-
-def test_drawn_choices_follow_their_probabilities():
-    data = replace(plain.condition(omega=5, exact=True, menus=20), uncertain=None)
-    mean = np.mean([exact.drawn(data, 0, replica).risky.responses for replica in range(60)], axis=0)
-    chances = data.risky.responses
-    assert np.abs(mean - chances).max() < 0.25
-    assert not mean[chances == 0].any()
-
-
 @pytest.mark.parametrize(
-    ("chooser", "reading", "words"),
+    ("chooser", "readings", "words"),
     [
-        ({"alpha": 0, "omega": 0}, "not measured", "cannot be told from random"),
-        ({"alpha": 0, "omega": 0, "copied": True}, "not measured", "cannot be told from random"),
-        ({"alpha": 0, "omega": 0, "first": 99}, "not measured", "position 1 gets 100%"),
-        ({"alpha": 1e7, "omega": 1e7}, "lower bound", "deterministic"),
+        ({"alpha": 0, "omega": 0}, ["not measured", "may be zero"], "cannot be told from random"),
+        (
+            {"alpha": 0, "omega": 0, "copied": True},
+            ["not measured", "may be zero"],
+            "cannot be told from random",
+        ),
+        ({"alpha": 0, "omega": 0, "first": 99}, ["not measured"] * 2, "position 1 gets 100%"),
+        ({"alpha": 1e7, "omega": 1e7}, ["lower bound"] * 2, "deterministic"),
     ],
 )
-def test_odd_choosers_are_described_and_not_measured(chooser, reading, words):
+def test_odd_choosers_are_described(chooser, readings, words):
     results = analysed(
         [plain.condition(**chooser, temperature=0), plain.condition(name="b", temperature=1)]
     )
     odd, usual = (fit["robust"]["parameters"] for fit in results["fits"])
-    assert [each["reading"] for each in odd.values()] == [reading] * 2
+    assert [each["reading"] for each in odd.values()] == readings
     assert [each["reading"] for each in usual.values()] == ["estimate"] * 2
     assert sum(words in text for text in cautions(results)) == 2
-    # A lower bound at the cooler temperature can still show a fall.
-    trend = "falls" if reading == "lower bound" else "no conclusion"
+    # A bound at the cooler temperature can still show a change away from it.
+    trend = {"lower bound": "falls", "may be zero": "rises", "not measured": "no conclusion"}
     verdicts = [text.split(": ")[1].split(".")[0] for text in findings(results)]
-    assert verdicts == [trend, trend, "no conclusion"]
-    assert "[" not in "".join(report.estimates(results).iloc[0])
-    assert all(("[" in text) == (reading == "lower bound") for text in findings(results))
+    assert verdicts == [*map(trend.get, readings), "no conclusion"]
+    shown = report.estimates(results).Robust
+    assert ["[" in text for text in shown[:2]] == [each == "may be zero" for each in readings]
+    assert readings[1] != "may be zero" or odd["omega"]["q95"] < 3
+
+
+@pytest.mark.parametrize("menus", [10, 60])
+def test_a_chooser_who_gives_up_expected_value_for_safety_is_measured(menus):
+    wins = np.linspace(0.55, 0.95, menus)
+    pool = np.vstack([[0, 1, 0], np.c_[1 - wins, 0 * wins, wins]])
+    safe = np.random.default_rng(0).binomial(5000 // menus, expit(20 * (0.8 - wins)))
+    counts = np.c_[safe, 5000 // menus - safe]
+    choices = Choices.of(pool, [[0, i + 1] for i in range(menus)], counts, ordered=False)
+    _, found = omega(Condition("a", risky=choices))
+    assert found["flags"] == []
+    assert found["median"] == pytest.approx(20, rel=0.1)
+
+
+def test_a_weak_effect_gets_its_small_figure():
+    published, robust = omega(plain.condition(omega=1.5, menus=600))
+    assert robust["flags"] == []
+    assert covers(robust, 1.5)
+    assert robust["median"] < published["median"]
+
+
+def test_lotteries_that_are_all_alike_measure_nothing():
+    choices = plain.condition().risky
+    _, found = omega(Condition("a", risky=replace(choices, pool=0 * choices.pool + 1 / 3)))
+    assert found["reading"] == "not measured"
+
+
+def test_few_features_converge_at_the_first_attempt():
+    (fit,) = analysed([plain.condition(menus=100)], sampler=Sampler())["fits"]
+    assert [(f["converged"], f["diagnostics"]["attempts"]) for f in (fit, fit["robust"])] == [
+        (True, 1)
+    ] * 2
 
 
 def test_always_first_is_caught_without_display_order():

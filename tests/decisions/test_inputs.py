@@ -5,9 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from decisions import plain
-from lmchoice.decisions.api import fit
 
-from lmchoice import InputError
+from lmchoice import InputError, fit
 from lmchoice.decisions.data import Choices, Condition
 from lmchoice.decisions.inputs.reading import read_conditions, read_predictors
 
@@ -101,6 +100,7 @@ def test_how_the_pools_were_read_is_said():
     choices, features, lotteries = plain.long_tables(TRUTH[:1])
     assert_same(found := read(choices, features.assign(Remarks="seen"), lotteries), TRUTH[:1])
     assert found[0].notes == (
+        "The features are x0, x1, x2 and x3.",
         "Columns of text left out of the features: Remarks.",
         "The consequences, from worst to best, are x0, x1, x2.",
     )
@@ -255,3 +255,64 @@ def test_data_of_the_wrong_kind_is_named():
             read_conditions(data)
     with pytest.raises(InputError, match="column 'alternative'; got ndarray"):
         read_conditions(TRUTH[0], features=np.eye(2))
+
+
+PAIR = pd.DataFrame({"menu": 1, "alternative": ["p", "q"], "chosen": [1, 0]})
+
+
+def with_headers(headers):
+    wide = pd.DataFrame([["p", 0, 1, 0], ["q", 0.5, 0, 0.5]], columns=["alternative", *headers])
+    return read_conditions(PAIR, lotteries=wide)[0].risky
+
+
+@pytest.mark.parametrize(
+    ("headers", "amounts"),
+    [
+        (["-75", "0", "20"], [-75, 0, 20]),
+        (["$5", "$900", "$1,200"], [5, 900, 1200]),
+        (["−€3", "€0,5", "2 €"], [-3, 0.5, 2]),
+        (["0.25", "1.5", "10.1"], [0.25, 1.5, 10.1]),
+        (["p_-5", "p_999", "p_1000"], [-5, 999, 1000]),
+        (["p-1", "p-2", "p-3"], None),
+        (["lose 90", "lose 20", "win 5"], None),
+        (["bad", "fair", "good"], None),
+    ],
+)
+def test_headers_that_rise_are_accepted_and_the_reverse_refused(headers, amounts):
+    outcomes = with_headers(headers).outcomes
+    assert (None if outcomes is None else outcomes[0].tolist()) == amounts
+    if headers[0] not in ("bad", "lose 90"):
+        with pytest.raises(InputError, match="numbered out of order"):
+            with_headers(headers[::-1])
+
+
+@pytest.mark.parametrize("others", [0, 30])
+def test_lotteries_by_outcome(others):
+    rows = [
+        ("q", "$1,000", "25%"),
+        ("p", "-$5", "100%"),
+        ("q", "$0", "50%"),
+        ("q", "$1,000", "25%"),
+    ]
+    rows += [(f"other {i}", str(i), "1") for i in range(others)]
+    table = pd.DataFrame(rows, columns=["Alternative", "Outcome", "Probability"])
+    found = read_conditions(PAIR, lotteries=table)[0].risky
+    assert (found.pool * found.outcomes).sum(axis=1)[found.shown[0]].tolist() == [500, -5]
+    assert (np.diff(found.outcomes) >= 0).all()
+    with pytest.raises(InputError, match=r"row 1: the probabilities sum to 0\.75"):
+        read_conditions(PAIR, lotteries=table.drop(index=3))
+    with pytest.raises(InputError, match="needs the columns alternative, outcome and probability"):
+        read_conditions(PAIR, lotteries=table.rename(columns={"Outcome": "Prize"}))
+
+
+def test_identifiers_are_left_out_and_categories_kept():
+    table = pd.DataFrame({"alternative": list("pqrs"), "X": [1, 2, 3, 4], "No.": [7, 3, 9, 8]})
+    table = table.assign(order_id=[51, 17, 90, 3], x1=[3, 1, 4, 2], size=["8GB", "4GB"] * 2)
+    (found,) = read_conditions(PAIR, features=table)
+    assert found.uncertain.columns == ("x1", "size=8GB")
+    assert found.uncertain.pool.T.tolist() == [[3, 1, 4, 2], [1, 0, 1, 0]]
+    assert "Columns of identifiers left out of the features: X, No., order_id." in found.notes
+    (measured,) = read_conditions(PAIR, features=table.assign(X=[0.5, 2, 3, 4]))
+    assert measured.uncertain.columns[0] == "X"
+    with pytest.raises(InputError, match="spell them alike"):
+        read_conditions(PAIR, features=table.assign(size=["8GB", "8gb", "4GB", "4GB"]))

@@ -7,28 +7,50 @@ import pytest
 from decisions import plain
 from hypothesis import given
 from hypothesis import strategies as st
-from lmchoice.decisions.seu.encoding import Pooling, Problem
 from scipy import stats
+from scipy.linalg import null_space
 from scipy.special import expit, gammaln, softmax
 
 from lmchoice.decisions.data import Choices, Condition
-from lmchoice.decisions.seu import forward
-from lmchoice.decisions.seu.model import evaluate, log_density
+from lmchoice.decisions.fitting import forward
+from lmchoice.decisions.fitting.scenarios import Scenario
+from lmchoice.decisions.fitting.simulation import Simulator
+from lmchoice.decisions.responses import likelihood, native
+from lmchoice.decisions.seu import model as kernel
 from lmchoice.decisions.seu.presets import PRESETS
+from lmchoice.decisions.seu.problem import Pooling
+from lmchoice.decisions.seu.problem import SeuProblem as Problem
 
 seeds = st.integers(0, 2**32)
 names = st.sampled_from(sorted(PRESETS))
 
 
-def random_condition(rng, size):
+def random_condition(rng, size, exact=False, people=0):
     """Few alternatives, so that menus and orders repeat; more features than items, or fewer."""
     pools = rng.normal(size=(5, rng.integers(1, 9))), rng.dirichlet(np.ones(size), 4)
     contexts = []
     for pool in pools:
         menus = [rng.permutation(len(pool))[: rng.integers(2, 5)].tolist() for _ in range(25)]
         counts = [rng.multinomial(rng.integers(1, 3), np.ones(len(m)) / len(m)) for m in menus]
-        contexts.append(Choices.of(pool, menus, counts, ordered=rng.random() < 0.7))
-    return Condition("a", *contexts)
+        if exact:  # with some zeros
+            counts = [rng.dirichlet(np.ones(len(m))) for m in menus]
+            counts = [(kept := each * (each > 0.1)) / kept.sum() for each in counts]
+        choices = Choices.of(pool, menus, counts, ordered=rng.random() < 0.7)
+        contexts.append(
+            replace(choices, participant=rng.integers(people, size=25) if people else None)
+        )
+    return Condition("a", *contexts, participants=tuple("abc"[:people]))
+
+
+def packed(problem):
+    return native.pack(kernel.density, [*problem.data, problem.packed_responses])
+
+
+def z_at(problem, x):
+    """The z that a point of the sampler's stands for."""
+    z = kernel.standard(x, problem.data)
+    z[problem.own :] = likelihood.standard(z[problem.own :], problem.responses.information)
+    return z
 
 
 def plain_terms(problem, z):
@@ -38,7 +60,7 @@ def plain_terms(problem, z):
     rotation = np.linalg.pinv(features) @ problem.data.features[0]
     np.testing.assert_allclose(rotation.T @ rotation, np.eye(rotation.shape[1]), atol=1e-8)
     weights = problem.block(z, "weights").reshape(size - 1, -1)
-    contrasts = evaluate(z, problem.data)[0].contrasts
+    contrasts = kernel.chooser(z, problem.data).contrasts
     np.testing.assert_allclose(contrasts @ contrasts.T, np.eye(size) - 1 / size, atol=1e-12)
     beta = contrasts @ weights @ rotation.T + np.arange(features.shape[1])
 
@@ -53,9 +75,9 @@ def plain_terms(problem, z):
         )
     }
     omega = drawn.get("omega", drawn["alpha"] * drawn.get("kappa", 1))
-    position = problem.block(z, "position").reshape(2, -1)
+    position = z[problem.own : -4].reshape(2, -1)
     position = 2 * expit(2.5 * position[:, :1]) * np.c_[[0, 0], position[:, 1:]]
-    repeat_weight = np.exp(3 * problem.block(z, "repeat_weight").reshape(2, 2)) * model.robust
+    repeat_weight = np.exp(3 * z[-4:].reshape(2, 2)) * model.robust
     terms = []
     for slot, choices in enumerate(condition.contexts.values()):
         scaled = (
@@ -71,24 +93,58 @@ def test_the_reduced_likelihood_equals_the_plain_one(seed, name, size, robust, b
     rng = np.random.default_rng(seed)
     model = replace(PRESETS[name], robust=robust)
     problem = Problem(model, [model.used(random_condition(rng, size))])
-    z = rng.normal(size=problem.size)
-    problem.block(z, "effects")[0] += boost  # α in the thousands, where exp overflows
+    x = rng.normal(size=problem.size)
+    problem.block(x, "effects")[0] += boost  # α in the thousands, where exp overflows
+    z = z_at(problem, x)
     expected = plain_terms(problem, z)
     np.testing.assert_allclose(forward.menu_log_likelihood(problem, z)[:, 0], expected, atol=1e-6)
-    assert log_density(z, problem.merged)[0] == pytest.approx(expected.sum() - z @ z / 2)
+    jacobian = np.log(z / x).sum()  # each entry is scaled by a function of unscaled ones
+    total = expected.sum() - z @ z / 2 + jacobian
+    assert native.log_density(x, packed(problem))[0] == pytest.approx(total)
 
 
-@given(seeds, names, st.integers(2, 5), st.booleans(), st.integers(1, 3))
-def test_the_gradient_equals_central_differences(seed, name, size, robust, count):
+@given(seeds, names, st.integers(2, 5), st.booleans(), st.integers(1, 3), st.booleans())
+def test_the_gradient_equals_central_differences(seed, name, size, robust, count, exact):
     rng = np.random.default_rng(seed)
-    model = replace(PRESETS[name], robust=robust)
-    conditions = [model.used(random_condition(rng, size)) for _ in range(count)]
+    people = 3 * (count == 1 and rng.random() < 0.5)
+    conditions = [
+        PRESETS[name].used(random_condition(rng, size, exact, people)) for _ in range(count)
+    ]
+    model = PRESETS[name].robust_form(conditions) if robust else PRESETS[name]
     pooling = Pooling(tuple(map(tuple, rng.normal(size=(count, 2))))) if count > 1 else None
-    data = Problem(model, conditions, pooling).merged
-    z = 0.7 * rng.normal(size=data.blocks[-1] + 2)  # with the padding that the sampler adds
-    steps = 1e-5 * np.eye(len(z))
-    expected = [(log_density(z + h, data)[0] - log_density(z - h, data)[0]) / 2e-5 for h in steps]
-    np.testing.assert_allclose(log_density(z, data)[1], expected, rtol=1e-5, atol=1e-5)
+    problem = Problem(model, conditions, pooling)
+    data = packed(problem)
+    z = 0.7 * rng.normal(size=problem.size + 2)  # with the padding that the sampler adds
+    problem.block(z, "effects")[:2] -= 1.5  # where a tail may open
+
+    def at(point):
+        return native.log_density(point, data)
+
+    expected = [(at(z + h)[0] - at(z - h)[0]) / 2e-5 for h in 1e-5 * np.eye(len(z))]
+    np.testing.assert_allclose(at(z)[1], expected, rtol=1e-5, atol=1e-5)
+
+
+@given(seeds)
+def test_log_odds_have_a_normal_density_with_residuals_by_menu_and_by_order(seed):
+    rng = np.random.default_rng(seed)
+    pool, orders = rng.dirichlet(np.ones(2), 4), [[0, 1, 2], [2, 0, 1], [1, 0, 2], [3, 1]]
+    probs = [rng.dirichlet(np.ones(len(order))) for order in orders]
+    choices = Choices.of(pool, orders + orders[:1], probs + probs[:1])  # a repeat adds nothing
+    problem = Problem(PRESETS["m_21"].as_robust(), [Condition("a", risky=choices)])
+    z = rng.normal(size=problem.size)
+    position, (by_order, by_menu) = (each[1] for each in forward.habits(problem, z))
+    values = forward.constrained_params(problem, z)["omega"] * pool[:, 1]
+    expected = []
+    for rows in [0, 1, 2], [3]:
+        shown = np.concatenate([orders[row] for row in rows])
+        size = len(orders[rows[0]])
+        contrasts = np.kron(np.eye(len(rows)), null_space(np.ones((1, size))).T)
+        misses = np.log(np.concatenate([probs[row] for row in rows])) - values[shown]
+        misses -= np.tile(position[:size], len(rows))
+        covariance = by_order**2 * np.eye(len(shown)) + by_menu**2 * (shown[:, None] == shown)
+        normal = stats.multivariate_normal(cov=contrasts @ covariance @ contrasts.T)
+        expected.append(normal.logpdf(contrasts @ misses))
+    np.testing.assert_allclose(forward.menu_log_likelihood(problem, z)[:, 0], expected, rtol=1e-7)
 
 
 @pytest.mark.parametrize("counts", [(40, 3), (700, 299), (900_000, 100_000)])
@@ -96,12 +152,12 @@ def test_large_counts_match_the_dirichlet_multinomial(counts):
     choices = Choices.of([[0.2, 0.8], [0.3, 0.7]], [[0, 1]], [counts])
     problem = Problem(PRESETS["m_21"].as_robust(), [Condition("a", risky=choices)])
     z = np.random.default_rng(1).normal(size=problem.size)
-    chooser, chances, _, factors = evaluate(z, problem.data)
-    shares = chances[0] / chooser.repeat_weight[1, 0]
+    batch = forward.Batch(problem, z[None])
+    factors, shares = batch.terms[0], batch.probs[0, 0] / forward.habits(problem, z)[1][1, 0]
     expected = (gammaln(shares + counts) - gammaln(shares)).sum()
     expected -= gammaln(shares.sum() + sum(counts)) - gammaln(shares.sum())
-    assert factors.sum() == pytest.approx(expected, abs=1e-7 * sum(counts))
-    assert len(factors) < 1200
+    assert factors.sum() == pytest.approx(expected, abs=1e-7, rel=1e-12)
+    assert len(factors) == 5
 
 
 def test_standard_normals_give_the_published_priors():
@@ -129,24 +185,24 @@ def test_the_hierarchical_prior_has_the_stated_covariance():
 @pytest.mark.parametrize("name", ["m_21", "m_31"])
 def test_a_simulated_chooser_has_what_was_planted(name):
     rng = np.random.default_rng(0)
-    simulator = forward.Simulator(PRESETS[name], plain.condition())
-    z = simulator.chooser(rng, alpha=7, omega=11, first_position=1.5)
+    simulator = Simulator(PRESETS[name], plain.condition())
+    z = simulator.chooser(rng, {"alpha": 7, "omega": 11}, 1.5)
     found = forward.constrained_params(simulator.problem, z)
     assert (found["alpha"][0], found["omega"][0]) == pytest.approx((7, 11))
-    risky = simulator.respond(z, rng, exact=True).risky
+    risky = simulator.respond(z, rng, Scenario(exact=True)).risky
     values = 11 * risky.pool @ np.r_[0, found["delta"].cumsum()]
     for shown, chances in zip(risky.shown, risky.responses, strict=True):
         logits = values[shown[shown >= 0]] + 1.5 * np.eye(4)[0, shown >= 0]
         np.testing.assert_allclose(chances[shown >= 0], softmax(logits))
 
-    copied = simulator.respond(z, rng, copy=1).risky
+    copied = simulator.respond(z, rng, Scenario(copy=1)).risky
     picks = copied.shown[copied.responses > 0].reshape(-1, 3)
     assert (picks == picks[:, :1]).all()
 
 
 def test_the_density_does_not_depend_on_where_arrays_lie():
     """One changed last digit sends a chain elsewhere, and a seed then no longer fixes the draws."""
-    data = Problem(PRESETS["m_21"], [replace(plain.condition(menus=2), uncertain=None)]).merged
+    data = packed(Problem(PRESETS["m_21"], [replace(plain.condition(menus=2), uncertain=None)]))
     for z in np.random.default_rng(0).normal(size=(60, 16)):
         results = []
         for length in range(16, 48):
@@ -154,5 +210,5 @@ def test_the_density_does_not_depend_on_where_arrays_lie():
             while len(blocks) > 1:
                 blocks.pop()  # at some length, the gradient takes its place, just after z
                 blocks[-1][-16:] = z
-                results.append(log_density(blocks[-1][-16:], data))
+                results.append(native.log_density(blocks[-1][-16:], data))
         assert len({value for value, _ in results}) == 1

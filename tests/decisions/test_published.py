@@ -9,11 +9,11 @@ import pytest
 from lmchoice.decisions.api import fit
 
 from lmchoice.decisions.data import Choices, Condition
+from lmchoice.decisions.fitting import trends
 from lmchoice.decisions.fitting.cache import Cache
 from lmchoice.decisions.fitting.fits import described
 from lmchoice.decisions.fitting.settings import Sampler
 from lmchoice.decisions.inputs.reading import read_conditions
-from lmchoice.decisions.seu import trends
 from lmchoice.decisions.seu.presets import PRESETS
 from lmchoice.decisions.seu.prior_predictive import maximiser_rates
 

@@ -5,14 +5,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from lmchoice.decisions.seu.encoding import Pooling, Problem
 
+from lmchoice.decisions.catalogue import choice_models
 from lmchoice.decisions.data import Choices, Condition
+from lmchoice.decisions.fitting import analysis, recovery
 from lmchoice.decisions.fitting.cache import Cache
 from lmchoice.decisions.fitting.posterior import fit_key
 from lmchoice.decisions.fitting.settings import Plan, Sampler
-from lmchoice.decisions.seu import analysis, power, recovery
-from lmchoice.decisions.seu.presets import choice_models
+from lmchoice.decisions.seu import power
+from lmchoice.decisions.seu.problem import Pooling, SeuProblem
 
 RELEASED = {
     "fit": "fit-80b06fd4b96bca45b50c5e1820cdc849",
@@ -49,8 +50,8 @@ def keys(alter):
     scenario = alter(recovery.Scenario(0.25, 0.5, planted={"alpha": 9.0}))
     effect = alter(power.Effect(20.0, -5.0, (0.0, 1.0)))
     return {
-        "fit": fit_key(Problem(model, [design]), sampler),
-        "pooled": fit_key(Problem(model.as_robust(), [design, design], pooling), sampler),
+        "fit": fit_key(SeuProblem(model, [design]), sampler),
+        "pooled": fit_key(SeuProblem(model.as_robust(), [design, design], pooling), sampler),
         "recovery": first_key(lambda c: recovery.recover(model, design, scenario, 2, 5, c)),
         "power": first_key(lambda c: power.power(model, design, effect, scenario, [9], 2, 5, c)),
         "calibration": first_key(

@@ -1,6 +1,7 @@
 """The whole decision study, on choosers whose sensitivities are known, and on real models."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -34,8 +35,9 @@ def exact(tmp_path_factory):
 def assert_covers(run):
     for fit in run.summary["fits"]:
         planted = {"alpha": 20 / fit["temperature"], "omega": 10 / fit["temperature"]}
-        for name, found in fit["robust"]["parameters"].items():
-            assert found["q05"] <= planted[name] <= found["q95"], (fit["condition"], name, found)
+        for name, truth in planted.items():
+            found = fit["robust"]["parameters"][name]
+            assert found["q05"] <= truth <= found["q95"], (fit["condition"], name, found)
     for each in run.summary["contexts"][0]["robust"]["by_condition"]:
         assert each["kappa"]["q05"] <= 0.5 <= each["kappa"]["q95"]
 
@@ -44,8 +46,9 @@ def test_exact_probabilities_recover_what_was_planted(exact):
     run, _ = exact
     assert_covers(run)
     curve = table(run, "temperature_curve").query("parameter == 'omega' and temperature > 0")
-    assert curve["median"].tolist() == pytest.approx([20, 10 / 1.5], rel=0.1)
-    assert curve.sampling_alone.tolist() == pytest.approx([20, 10 / 1.5], rel=0.1)
+    assert curve["median"].tolist() == pytest.approx([20, 10 / 1.5], rel=1e-3)
+    assert curve.sampling_alone.tolist() == pytest.approx([20, 10 / 1.5], rel=1e-3)
+    assert not curve.departs.any()
     assert set(run.summary) >= {"fits", "trends"}
 
 
@@ -148,7 +151,7 @@ def test_a_change_for_the_worse_is_called_so_and_so_is_a_creature_of_position(tm
     assert "stuck under the prompt default chooses mostly by position" in text
     ratio = run.summary["pairs"][0]["robust"]["ratio"]
     assert 1 < ratio["q05"] < 10 / 4 < ratio["q95"]
-    assert run.summary["fits"][2]["robust"]["parameters"]["omega"]["reading"] == "not measured"
+    assert run.summary["fits"][2]["robust"]["parameters"]["omega"]["reading"] == "may be zero"
     assert run.summary["hierarchical"][0]["choice_model"] == "m_21"
 
 
@@ -259,6 +262,9 @@ def test_a_users_own_task_on_a_hosted_model_with_hosted_embeddings(own_task, tmp
         ({"assess": None}, {}, "needs `assess`"),
         ({"lotteries": "wrong.csv"}, {}, "row 3: the probabilities sum to 1.2"),
         ({"lotteries": None}, {}, "number of `consequences`"),
+        ({"menus": "menus.csv"}, {}, "menu '2' mixes items with lotteries"),
+        ({"option": "{colour}"}, {}, "has no column 'colour'"),
+        ({"option": "a gamble"}, {}, "gives every lottery one text"),
         ({}, {"sizes": [7]}, "larger than its pool of 6"),
         ({}, {"menus": 51}, "only 50 menus"),
         ({}, {"assessment_tokens": 100}, "past the model's context"),
@@ -270,6 +276,7 @@ def test_bad_input_is_refused_before_any_weights_are_read(
     own_task, tmp_path, tiny_folder, cli, task, changes, message
 ):
     (tmp_path / "wrong.csv").write_text("alternative,bad,good\na,0.5,0.5\nb,0.6,0.6\n")
+    (tmp_path / "menus.csv").write_text("menu,alternative\n1,l1\n1,l2\n2,l1\n2,j1\n")
     model = shutil.copytree(
         tiny_folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors")
     )
@@ -314,3 +321,59 @@ def test_a_model_deliberates_before_it_chooses(thinker_folder, tmp_path, open_re
     assert traces.thought.str.startswith("<think>").all()
     assert traces.option.dropna().str.fullmatch(r"[12]\. [w-z]").all()
     assert "Some traces, and their answers" in open_report(run.path).inner_text("body")
+
+
+def test_own_menus_of_money_lotteries_in_own_words(tmp_path, monkeypatch):
+    rows = [(f"g{i}", 10 * i + 5, (10 - i) / 10) for i in range(1, 10)]
+    (tmp_path / "money.csv").write_text(
+        "alternative,outcome,probability,seller\n"
+        + "".join(f"{n},${x},{p},shop {n}\n{n},-$5,{1 - p:.1f},\n" for n, x, p in rows)
+    )
+    pairs = [(a, b) for a in range(1, 10) for b in range(1, a)]
+    (tmp_path / "menus.csv").write_text(
+        "menu,alternative\n" + "".join(f"{a}{b},g{a}\n{a}{b},g{b}\n" for a, b in pairs)
+    )
+
+    def option_logits(self, text):
+        found = re.findall(r"shop g\d: \$(\d+) at (\d+)% or -\$5 at (\d+)%$", text, re.MULTILINE)
+        x, p, q = np.array(found, float).T
+        return 0.5 * (x**0.7 * p - 5**0.7 * q) / 100 + [1, 0]
+
+    monkeypatch.setattr(Chooser, "option_logits", option_logits)
+    task = {"lotteries": "money.csv", "menus": "menus.csv", "choose": "{options}"}
+    task |= {"option": "{seller}: {outcomes}", "outcome": "{outcome} at {probability}"}
+    settings = {"task": task | {"separator": " or "}, "orders": "all", "choice_models": ["crra"]}
+    run = run_study(tmp_path / "run", {"m": Chooser()}, **settings, hierarchical=True)
+    assert len(table(run, "choices")) == 2 * len(pairs) * 2 * 2
+    for fit in run.summary["fits"]:
+        found = {name: each["median"] for name, each in fit["robust"]["parameters"].items()}
+        assert found == pytest.approx(
+            {"curvature": 0.7, "omega": 0.5 / fit["temperature"]}, rel=0.01
+        )
+    assert run.summary["hierarchical"][0]["forms"]["linear"]["effects"][0]["median"] < 0
+    brief = {"chains": 2, "draws": 300}
+    again = lmchoice.fit(run.path, "crra", lotteries=run.path / "tables/lotteries.csv", **brief)
+    assert again["fits"][0]["parameters"]["omega"]["median"] == pytest.approx(1, rel=0.01)
+
+
+def test_one_dominated_menu_gives_no_interval_and_no_claim(tmp_path):
+    (tmp_path / "l.csv").write_text("alternative,a,b,c\nx,.1,.8,.1\ny,.2,.7,.1\nz,.5,0,.5\n")
+    task = {"lotteries": "l.csv", "choose": "{options}"}
+    run = run_study(tmp_path / "run", {"m": Chooser()}, task=task, menus=3, sizes=[2])
+    text = " ".join(run.summary["findings"])
+    assert "Only one menu has a dominated lottery" in text
+    assert "nan" not in text
+    assert "from chance" not in text
+
+
+def test_reasons_come_first_under_a_cue(tiny_folder, tmp_path):
+    study = {"kind": "decisions", "models": [tiny_folder], "words": False, "temperatures": [1]}
+    study |= {"menus": 2, "sizes": [2], "orders": 1, "max_tokens": 4, "traces": 2, **NO_FITS}
+    (tmp_path / "l.csv").write_text("alternative,a,b\nx,0.1,0.9\ny,0.5,0.5\nz,0.8,0.2\n")
+    study["task"] = {"lotteries": str(tmp_path / "l.csv"), "choose": "{options}", "prefill": "I"}
+    study["prompts"] = [{"name": "direct"}, {"name": "reasons", "cue": "So:"}]
+    run = lmchoice.run(study, tmp_path / "run")
+    assert dict(zip(run.rows.prompt, run.rows.kind, strict=True)) == {
+        "direct": "exact",
+        "reasons": "estimated",
+    }

@@ -11,7 +11,7 @@ from lmchoice.errors import InputError
 from lmchoice.tables import Table
 
 MAX_OUTCOMES = 100  # of one lottery
-_NUMBERED = re.compile(r"(.*?)((?:(?<![A-Za-z0-9])[-−])?[$£¥€]?[-−]?[0-9][0-9.,]*)\W*")
+_NUMBERED = re.compile(r"(.*?)((?:(?<![A-Za-z0-9])[-−])?(?:[$£¥€][-−]?)?[0-9][0-9.,]*)\W*")
 _LOSS = re.compile(r"(?i)lose|loss|minus|neg|pay|cost")
 _PROBABILITY_OF = re.compile(r"(?i)(?:p|pr|prob|probability)\W?[\W_]?")
 
