@@ -1,7 +1,6 @@
 # Does a model follow expected value better when it gives its reasons first?
 kind: decisions
-models: [HuggingFaceTB/SmolLM3-3B]
-precision: bfloat16
+models: [allenai/OLMo-2-0425-1B-Instruct]
 task: money
 temperatures: [1]
 prompts:
@@ -12,12 +11,12 @@ prompts:
 
       {options}
 
-      In one line, with no steps, give each gamble's expected value. Then write "Choice:" and the number of the gamble that you choose.
+      In one short sentence, say which is the better gamble and why. Then write "Choice:" and the number of the gamble that you choose.
     cue: "Choice:"
 menus: 40
 sizes: [2]
 orders: 2
 traces: 2
-max_tokens: 96
+max_tokens: 48
 words: false
 hierarchical: false

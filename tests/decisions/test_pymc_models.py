@@ -196,7 +196,7 @@ def test_part_worths_and_willingness_to_pay(per_dollar):
 def test_a_model_of_ones_own_in_one_file(tmp_path, cli):
     def worth(lottery):
         p, x = np.transpose(lottery)
-        return p @ x - 0.4 * np.sqrt(p @ x**2 - (p @ x) ** 2)
+        return p @ x - 0.4 * np.sqrt(p @ (x - p @ x) ** 2)
 
     problems = prospects.random_problems(np.random.default_rng(0), 50)
     problems["rate"] = expit(0.2 * (problems.B.map(worth) - problems.A.map(worth)))

@@ -18,7 +18,7 @@ from lmchoice.decisions.fitting.wording import (
     NOT_MEASURED,
     symbol,
 )
-from lmchoice.decisions.seu.presets import LogNormal, SeuModel
+from lmchoice.decisions.seu.presets import LogNormal, SeuModel, scale_is_free
 
 _DESCRIPTION = 2  # raise it when `describe` gives something else; the draws are not made again
 _STRONG_PULL = 0.25  # of the prior on a log-sensitivity
@@ -153,7 +153,7 @@ def _readings(
         for context, choices in used.contexts.items()
     }
     notes = [each.note for each in contexts.values() if each.note]
-    free = bool(beliefs and len(model.contexts_of("alpha")) == 1 and _scale_is_free(used))
+    free = bool(beliefs and len(model.contexts_of("alpha")) == 1 and scale_is_free(used))
     readings = {}
     for name, found in robust["parameters"].items():
         kinds = [each.kind for c, each in contexts.items() if c in model.contexts_of(name)]
@@ -170,13 +170,6 @@ def _readings(
             "items' logits."
         )
     return readings, notes
-
-
-def _scale_is_free(used: Condition) -> bool:
-    """Whether there are weights enough to give the items any values at all."""
-    assert used.uncertain
-    offered = used.uncertain.pool[used.uncertain.offered]
-    return bool((used.consequences - 1) * np.linalg.matrix_rank(offered) >= len(offered) - 1)
 
 
 def _price_notes(worths: list[str], found: dict[str, Any], readings: dict[str, str]) -> list[str]:

@@ -6,6 +6,7 @@ The major versions of PyMC, PyTensor and ArviZ differ from one Python to the nex
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -36,6 +37,7 @@ _STATISTICS = {
     "lp": "logp",
     "n_steps": "n_steps",
 }
+_PILOTS, _AS_GOOD = 20, 4.0  # chains; and a difference in their mean log-density
 _PADDING = 16  # z is lengthened to a multiple of this, so that like models share a wrapper
 
 
@@ -60,6 +62,20 @@ def compiled(model: Any) -> Any:
 def of_density(packed: Floats, size: int) -> Any:
     """The same for a density that `native.pack` gave."""
     return _wrapper(padded(size)).with_data(data=packed)
+
+
+def from_best_modes(model: Any, size: int, seed: int) -> Any:
+    """The model, with chains that start where the best of many short ones ended.
+
+    All chains could otherwise agree on one poor mode. Where several are about as good, chains
+    start in each, and R-hat shows it.
+    """
+    x, statistics = run(
+        model, size, chains=_PILOTS, tune=150, draws=30, accept=0.8, depth=7, seed=seed
+    )
+    heights = statistics["lp"].mean(axis=1)
+    starts = np.pad(x[heights > heights.max() - _AS_GOOD, -1], ((0, 0), (0, model.n_dim - size)))
+    return replace(model, initial_point_func=lambda seed: starts[seed % len(starts)].copy())
 
 
 def run(

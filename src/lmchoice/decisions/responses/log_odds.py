@@ -22,8 +22,8 @@ def log_probabilities(choices: Choices) -> Floats:
     """(presentations, width) relative to each one's largest; for a zero, the most that it can be.
 
     Decoding drops the least likely options, so a zero is below all that were kept. Under top-k
-    that is all that is known. Under top-p, min-p or rounding it is also below a threshold, which
-    is read from the presentations that lost nothing.
+    that is all that is known. Otherwise it is also below a threshold: under top-p, the least that
+    a complete presentation has; under min-p, the least ratio to the largest that is seen anywhere.
     """
     shown, probs = choices.shown >= 0, choices.responses
     sizes, kept = shown.sum(axis=1), (probs > 0).sum(axis=1)
@@ -32,9 +32,11 @@ def log_probabilities(choices: Choices) -> Floats:
     if kept.max() < 2 or (kept != np.minimum(sizes, kept.max())).any():
         whole = kept == sizes
         floor = least[whole if whole.sum() >= _FEWEST_WITH_ODDS else ...].min()
+        most = probs.max(axis=1)
+        threshold = np.maximum(floor / (1 - min(floor, 0.5)), (least / most).min() * most)
         if floor >= 1e-9 and np.allclose(probs / floor, np.rint(probs / floor), 0, 1e-3):
-            floor /= 2  # the values lie on a grid, and were rounded to it
-        bound = np.minimum(least, floor / (1 - min(floor, 0.5)))
+            threshold = floor / 2  # the values lie on a grid, and were rounded to it
+        bound = np.minimum(least, threshold)
     logs = np.log(np.where(probs > 0, probs, bound[:, None]))
     return np.asarray((logs - logs.max(axis=1, keepdims=True)) * shown)
 

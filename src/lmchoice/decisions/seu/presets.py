@@ -164,3 +164,10 @@ PRESETS = {
         SeuModel("m_3", "kappa", {"alpha": _UNIT, "kappa": _RATIO}),
     )
 }
+
+
+def scale_is_free(used: Condition) -> bool:
+    """Whether there are weights enough to give the items any values at all."""
+    assert used.uncertain
+    offered = used.uncertain.pool[used.uncertain.offered]
+    return bool((used.consequences - 1) * np.linalg.matrix_rank(offered) >= len(offered) - 1)

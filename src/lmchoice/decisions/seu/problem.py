@@ -17,7 +17,7 @@ from lmchoice.decisions.responses import native
 from lmchoice.decisions.responses.encoding import Displays
 from lmchoice.decisions.seu import model as kernel
 from lmchoice.decisions.seu.model import Blocks, Data
-from lmchoice.decisions.seu.presets import SeuModel
+from lmchoice.decisions.seu.presets import SeuModel, scale_is_free
 
 _WATCHED = 30
 _DRAWS_FOR_VALUES = 200
@@ -160,7 +160,10 @@ class SeuProblem(Problem):
         from lmchoice.decisions.fitting import nuts
 
         packed = native.pack(kernel.density, [*self.data, self.packed_responses])
-        x, statistics = nuts.run(nuts.of_density(packed, self.size), self.size, **settings)
+        model, first = nuts.of_density(packed, self.size), self.conditions[0]
+        if first.uncertain and first.uncertain.exact and not scale_is_free(first):
+            model = nuts.from_best_modes(model, self.size, settings["seed"])
+        x, statistics = nuts.run(model, self.size, **settings)
         if self.data.coupling.any():
             x = np.array([[kernel.standard(row.copy(), self.data) for row in chain] for chain in x])
         return x, statistics
