@@ -16,6 +16,7 @@ from scipy.special import logsumexp
 
 from lmchoice.decisions.data import Floats
 from lmchoice.decisions.responses.native import log_density
+from lmchoice.errors import InputError
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
@@ -74,7 +75,8 @@ def from_best_modes(model: Any, size: int, seed: int) -> Any:
         model, size, chains=_PILOTS, tune=150, draws=30, accept=0.8, depth=7, seed=seed
     )
     heights = statistics["lp"].mean(axis=1)
-    starts = np.pad(x[heights > heights.max() - _AS_GOOD, -1], ((0, 0), (0, model.n_dim - size)))
+    starts = np.ones(((good := heights > heights.max() - _AS_GOOD).sum(), model.n_dim))
+    starts[:, :size] = x[good, -1]  # nutpie refuses a start where any slope is 0
     return replace(model, initial_point_func=lambda seed: starts[seed % len(starts)].copy())
 
 
@@ -109,6 +111,13 @@ def run(
     except KeyboardInterrupt:
         sampler.cancel()
         raise
+    except RuntimeError as error:
+        if "initialization points failed" not in str(error):
+            raise
+        raise InputError(
+            "the choice model's values, or their gradient, are not finite at any starting point: "
+            "look for the root or the logarithm of 0"
+        ) from None
     statistics = trace["sample_stats"]
     return trace["posterior"]["z"].values[..., :size], {
         ours: statistics[theirs].values for ours, theirs in _STATISTICS.items()
