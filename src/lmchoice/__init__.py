@@ -14,16 +14,21 @@ if TYPE_CHECKING:
     from lmchoice.explain.fitting import fit
     from lmchoice.loading import load
     from lmchoice.many import pick_many
+    from lmchoice.results.evaluation.calibration import Calibration
     from lmchoice.results.results import Results
+    from lmchoice.studies.logs.evaluate import evaluate
+    from lmchoice.studies.logs.evaluation import Evaluation
     from lmchoice.studies.logs.tallies import Tally
     from lmchoice.studies.logs.tally import tally
     from lmchoice.studies.running import Run, compare, rebuild_report, run
 
 __all__ = [
     "STANDARD_SWEEP",
+    "Calibration",
     "Decoding",
     "Distribution",
     "Draws",
+    "Evaluation",
     "InputError",
     "LmchoiceError",
     "ModelError",
@@ -35,6 +40,7 @@ __all__ = [
     "check",
     "compare",
     "draw",
+    "evaluate",
     "fit",
     "load",
     "pick",
@@ -67,6 +73,9 @@ _HOMES = {
     "check": "explain.checking",
     "tally": "studies.logs.tally",
     "Tally": "studies.logs.tallies",
+    "evaluate": "studies.logs.evaluate",
+    "Evaluation": "studies.logs.evaluation",
+    "Calibration": "results.evaluation.calibration",
 }
 
 if not TYPE_CHECKING:

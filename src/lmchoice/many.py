@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -38,8 +39,8 @@ def pick_many(
     prompts: Prompts,
     options: Options | None = None,
     *,
-    prompt: str | Conversation | None = None,
-    truth: str | None = None,
+    prompt: str | Conversation | Sequence[str] | None = None,
+    truth: str | Sequence[str] | None = None,
     out: PathLike | None = None,
     temperature: float = 1.0,
     top_p: float | None = None,
@@ -65,7 +66,7 @@ def pick_many(
     seed: int = 0,
     max_tokens: int | None = None,
     labels: Labels | None = None,
-    orders: Orders | None = None,
+    orders: Orders | Literal["cheap"] | None = None,
     tolerance: float | None = None,
     max_nodes: int | None = None,
     device: str = "auto",
@@ -88,7 +89,9 @@ def pick_many(
             and a list of prompts, or `open=True`, a search finds the most probable answers.
         prompt: A template: a text, or messages, in which {name} is a column. By default the column
             `prompt`, or else `messages`, holds each whole prompt. A list is the column `prompt`.
-        truth: The column that holds each row's right option.
+            Several texts are wordings, each of which is put to every row.
+        truth: The column that holds each row's right option, or its score on the options' scale.
+            Several columns are raters. A blank is an unlabelled row.
         out: A run folder. It gets a report, and the same call resumes from it. Without one,
             nothing is written.
         temperature: 0 is greedy.
@@ -120,6 +123,7 @@ def pick_many(
         max_tokens: The longest that a reply may be.
         labels: "letters" or "numbers": the model answers with a label of the list at {options}.
         orders: "all" or a number. Each result is the mean over orders, and has an audit.
+            "cheap" reorders a few rows, and corrects the rest by what those show.
         tolerance: Search every tokenisation, until at most this mass is unexplored.
         max_nodes: The most unfinished replies that each row's search reads.
         device: For a local model that is given by name, as in `load`.
@@ -131,7 +135,8 @@ def pick_many(
         ray: The address of a Ray cluster, for local models given by name.
         quiet: Show no progress and no notes.
         dry_run: Compute nothing, and give the `Cost` of what would still be sent or sampled.
-        **survey_keys: Any other key of a survey, such as `groups`, `columns` or `respondent`.
+        **survey_keys: Any other key of a survey, such as `groups`, `cluster`, `option_columns`,
+            `option_template`, `tie`, `systems` or `respondent`.
     """
     _check_names(survey_keys)
     models = model_refs(model)
@@ -210,19 +215,19 @@ def _option_keys(
 
 
 def _survey(
-    prompts: Prompts, texts: dict[str, Any], truth: str | None, keys: dict[str, Any]
+    prompts: Prompts, texts: dict[str, Any], truth: str | Sequence[str] | None, keys: dict[str, Any]
 ) -> tuple[pd.DataFrame | None, Survey]:
     """The survey; and, for a list of prompts, the column to give back beside the results."""
     given, table = None, prompts
     if not isinstance(prompts, pd.DataFrame | str | os.PathLike):
         given = table = _as_column(prompts)
         keys.setdefault("open", not keys.keys() & {"options", "range", "options_file"})
-        if texts["prompt"] is None:
+        if texts["prompt"] is None and not keys.get("wordings"):
             table, texts = _as_whole_prompts(given["prompt"].tolist(), texts)
     elif isinstance(prompts, str) and not os.path.exists(prompts):  # noqa: PTH110 (it may be too long)
         raise InputError(f"there is no file {prompts!r:.60}; for one prompt, use `pick` or a list")
     if truth is not None:
-        keys["columns"] = {**keys.get("columns", {}), "target": truth}
+        keys["truth"] = truth
     # None is each keyword's default, which a folder of format 1 must not take for a choice.
     study = {key: value for key, value in (keys | texts).items() if value is not None}
     return given, StudyFile.of(study | {"table": [table]}, "pick_many").validate(Survey, {}, {})
@@ -283,10 +288,10 @@ def _collected(job: SurveyJob, runner: Runner) -> dict[str, Any]:
 
 def _with_questions(results: Results, job: SurveyJob) -> Results:
     """A folder holds a stand-in for each row's prompt, and here the real one is at hand."""
-    prompts = list(map(job.rows.prompt, range(len(job.rows.rows))))
-    places = row_numbers(results, len(prompts)).tolist()
+    prompt, places = cache(job.rows.prompt), row_numbers(results, len(job.rows.rows)).tolist()
+    wordings = results.lines.get("wording", [None] * len(places))
     found = [
-        replace(d, question=replace(d.question, prompt=prompts[row]))
-        for d, row in zip(results.found, places, strict=True)
+        replace(d, question=replace(d.question, prompt=prompt(row, wording)))
+        for d, row, wording in zip(results.found, places, wordings, strict=True)
     ]
     return replace(results, found=found)

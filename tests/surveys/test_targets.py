@@ -132,7 +132,7 @@ def test_errors_do_not_cancel_between_rows_with_a_right_answer(survey, keys):
     assert not done.passed
     assert tables["rows"].accuracy.tolist() == [1, 1, 0, 0]
     assert tables["groups"].error_rate[0] == pytest.approx(0.5)
-    assert any("the top answer is right in 50.0%" in text for text in done.summary["findings"])
+    assert any("Accuracy is 0.500" in text for text in done.summary["findings"])
     if not keys:
         assert tables["questions"].loc[0, ["tv", "shares_tv"]].tolist() == pytest.approx([0.5, 0])
     assert survey(rows=QUIZ[:2], options=["x", "y"], max_tv=0.11, **keys)[0].passed

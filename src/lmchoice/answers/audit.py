@@ -105,24 +105,40 @@ class Audit:
         distances = metrics.total_variation(rows, total / total.sum())
         return int(np.nanargmax(distances.round(12))), float(np.nanmax(distances))
 
+    @property
+    def by_line(self) -> Floats:
+        """[orders, lines]: the shares among the lines that the options move between."""
+        return self._moving[1][: self.design.orders]
+
+    @cached_property
+    def _moving(self) -> tuple[Floats, Floats, Floats]:
+        """Shares by option, position and label. A tie never moves, so it is left out."""
+        size, by_option = self.question.movable, self.probabilities
+        if self.question.ends_in_tie:
+            by_option = metrics.normalised(by_option[:, :size])
+        options, labels = (
+            np.array(each)[:, :size] for each in zip(*self.design.showings, strict=True)
+        )
+        by_position = np.take_along_axis(by_option, options, 1)
+        return by_option, by_position, np.take_along_axis(by_position, labels.argsort(1), 1)
+
     @cached_property
     def preference(self) -> dict[str, Floats | None]:
         """The mean share that goes to each option, position and label.
 
         Each is taken over permutations in which it alone moves, and evenly. So one that the model
-        ignores is exactly uniform. `line` is by position with the labels left in their places.
-        A figure is None if a permutation that it needs gives no verdict, which would unbalance it.
+        ignores is exactly uniform. `line` is by position with the labels left in their places,
+        and stands for both if they were not separated. A figure is None if a permutation that it
+        needs gives no verdict, which would unbalance it.
         """
-        design, by_option = self.design, self.probabilities
-        options, labels = (np.array(each) for each in zip(*design.showings, strict=True))
-        by_position = np.take_along_axis(by_option, options, 1)
-        by_label = np.take_along_axis(by_position, labels.argsort(1), 1)
-        found = {
-            "content": by_option[: design.orders],
-            "position": by_position[[*design.positions]],
-        }
+        design, (by_option, by_position, by_label) = self.design, self._moving
+        found = {"content": by_option[: design.orders]}
+        if design.labels or not self.question.labels:
+            found["position"] = by_position[[*design.positions]]
+        if design.labels:
+            found["label"] = by_label[[*design.labels]]
         if self.question.labels:
-            found |= {"label": by_label[[*design.labels]], "line": by_position[: design.orders]}
+            found["line"] = self.by_line
         return {name: None if np.isnan(x).any() else x.mean(0) for name, x in found.items()}
 
     def pull(self, factor: str) -> float | None:

@@ -1,6 +1,7 @@
 """The ways in which one question's options are shown: their orders, and their labels."""
 
 import random
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -13,6 +14,7 @@ from lmchoice.answers.question import OPTIONS_HERE, Prompt, Question, with_optio
 
 ALL_UP_TO = 720  # orders; `all` means a balanced design beyond this
 _INSTEAD_OF_ALL = 120
+_IN_OPTION_TEMPLATE = re.compile(r"\{(label|option)\}")
 
 Order = tuple[int, ...]
 
@@ -33,14 +35,22 @@ class Design(NamedTuple):
 
 def design_of(question: Question) -> Design:
     orders = None if fixing_option(question) else question.orders
-    return design_for(len(question.options), orders, question.labels is not None)
+    separated = question.labels is not None and question.separate_labels
+    design = design_for(question.movable, orders, separated)
+    if not question.ends_in_tie:
+        return design
+    last = question.movable
+    showings = (
+        Permutation((*each.options, last), (*each.labels, last)) for each in design.showings
+    )
+    return design._replace(showings=tuple(showings))
 
 
-def fixing_option(question: Question) -> str | None:
-    """If other orders were asked for: an option whose meaning they would change."""
-    if question.orders in (None, 1):
+def fixing_option(question: Question, *, asked: bool = False) -> str | None:
+    """If other orders were `asked` for, there or elsewhere: an option whose meaning they change."""
+    if question.orders in (None, 1) and not asked:
         return None
-    return positional_option(question.options, question.labels == "numbers")
+    return positional_option(question.options[: question.movable], question.labels == "numbers")
 
 
 def shown_questions(
@@ -56,11 +66,9 @@ def shown_questions(
     write = write or partial(_with_list, question.prompt)
     labels, meanings, found = question.answers, question.options if question.labels else (), []
     for permutation in design_of(question).showings:
-        lines, answers = [question.options[i] for i in permutation.options], question.options
+        lines = [_entry(question, i, labels[n]) for i, n in zip(*permutation, strict=True)]
+        answers = question.options
         if question.labels:
-            lines = [
-                f"{labels[n]}. {line}" for n, line in zip(permutation.labels, lines, strict=True)
-            ]
             answers = tuple(labels[n] for _, n in sorted(zip(*permutation, strict=True)))
         prompt = write("\n".join(lines))
         found.append(
@@ -74,6 +82,14 @@ def shown_questions(
             )
         )
     return found
+
+
+def _entry(question: Question, number: int, label: str) -> str:
+    """An option as the list shows it. Braces within its own text stay as they are."""
+    parts = {"option": question.options[number], "label": label}
+    if question.option_template is None or number >= question.movable:
+        return f"{label}. {parts['option']}" if question.labels else parts["option"]
+    return _IN_OPTION_TEMPLATE.sub(lambda mark: parts[mark[1]], question.option_template)
 
 
 def _with_list(prompt: Prompt, listed: str) -> Prompt:

@@ -203,6 +203,9 @@ class Question:
     aliases: Aliases = ()  # from `as_aliases`
     extract: str | None = None  # where a reply holds its answer: a pattern, or json:KEY
     reply: ReplyMode | None = None  # whether the answer must open the reply; None by default
+    option_template: str | None = None  # how the list shows each {option}, with its {label}
+    ends_in_tie: bool = False  # the last option is a tie: it stays last, on a plain line
+    separate_labels: bool = True  # more prompts tell a liking for a label from one for its line
 
     def __post_init__(self) -> None:
         if self.labels is not None or self.orders is not None:
@@ -254,6 +257,11 @@ class Question:
     def rules_out_list(self) -> bool:
         """Whether "1. Paris" is an answer: it repeats a label's line, or begins in mid-line."""
         return bool(self.meanings) or self.prompt.prefill[-1:] not in ("", "\n")
+
+    @property
+    def movable(self) -> int:
+        """How many of the options, from the first, an order may move."""
+        return len(self.options) - self.ends_in_tie
 
     @property
     def lists_options(self) -> bool:

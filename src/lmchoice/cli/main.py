@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lmchoice.cli import check, draw, fit, pick, study, tally
+from lmchoice.cli import check, draw, evaluate, fit, pick, study, tally
 from lmchoice.cli.terminal import note
 from lmchoice.errors import LmchoiceError, naming_flags
 
@@ -22,6 +22,7 @@ for command in (
     pick.pick,
     draw.draw,
     tally.tally,
+    evaluate.evaluate,
     study.run,
     study.init,
     study.report,

@@ -8,11 +8,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from lmchoice.cli import flags
+from lmchoice.cli import flags, thresholds
 from lmchoice.cli.terminal import note, print_json, print_points
 from lmchoice.errors import InputError
 
-THRESHOLD_NOT_MET = 1
 SOME_MODELS_FAILED = 3
 
 
@@ -30,7 +29,14 @@ def run(
     ] = None,
     quick: Annotated[bool, Option("--quick", help="A built-in's smallest useful size.")] = False,
     labels: flags.Labels = None,
-    orders: flags.Orders = None,
+    orders: Annotated[
+        str | None,
+        Option(
+            metavar="all|N|cheap",
+            help="Ask in all orders of the options, or N balanced ones, and audit them; or reorder "
+            "a few rows, and correct the rest.",
+        ),
+    ] = None,
     extract: flags.Extract = None,
     reply: flags.Reply = None,
     think: flags.Think = False,
@@ -47,6 +53,11 @@ def run(
     max_flip_rate: Annotated[
         float | None, Option(metavar="RATE", help="Exit 1 if the survey's flip rate is higher.")
     ] = None,
+    min_accuracy: thresholds.MinAccuracy = None,
+    min_kappa: thresholds.MinKappa = None,
+    min_spearman: thresholds.MinSpearman = None,
+    max_ece: thresholds.MaxEce = None,
+    hold_interval: thresholds.HoldInterval = False,
     precision: Annotated[
         str | None, Option(metavar="TYPE", help="auto, float32, bfloat16 or float16.")
     ] = None,
@@ -100,6 +111,11 @@ def run(
                 max_tv=max_tv,
                 min_valid_mass=min_valid_mass,
                 max_flip_rate=max_flip_rate,
+                min_accuracy=min_accuracy,
+                min_kappa=min_kappa,
+                min_spearman=min_spearman,
+                max_ece=max_ece,
+                hold_interval=hold_interval or None,
             )
     except KeyboardInterrupt:
         note(f"\nStopped. What is finished is kept in {out}; the same command resumes.")
@@ -107,13 +123,12 @@ def run(
     _show(done.summary, as_json)
     if not dry_run:
         note(f"Report: {out / 'report.html'}")
-    for breach in done.summary.get("breaches", ()):
-        note(f"threshold not met: {breach}")
+    thresholds.note_breaches(done.summary)
     if done.failures:
         note(f"error: these models did not finish: {', '.join(done.failures)}")
         raise Exit(SOME_MODELS_FAILED)
     if not done.passed:
-        raise Exit(THRESHOLD_NOT_MET)
+        raise Exit(thresholds.NOT_MET)
 
 
 def init(
@@ -148,7 +163,7 @@ def compare(
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write a report here.")] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Say how far two runs differ: surveys, studies or tallied logs."""
+    """Say how far two runs differ: surveys, studies, tallied logs or evaluations."""
     from lmchoice.studies import running
 
     summary = running.compare(first, second, out)

@@ -15,6 +15,12 @@ def listed(items: Sequence[str], most: int | None = None) -> str:
     return "".join(items) if len(items) < 2 else f"{', '.join(items[:-1])} and {items[-1]}"
 
 
+def shortened(text: str, length: int = 45) -> str:
+    """On one line, to fit in a figure."""
+    text = " ".join(text.split())
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
 def versions(software: Mapping[str, str]) -> str:
     return f"Software: {', '.join(f'{name} {number}' for name, number in software.items())}."
 

@@ -1,6 +1,6 @@
 """Two runs of the same rows: another model, prompt or setting."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
@@ -13,7 +13,10 @@ from lmchoice.answers.question import Aliases
 from lmchoice.errors import InputError
 from lmchoice.report.parts import records
 from lmchoice.report.prose import counted, listed
-from lmchoice.results.metrics import RUN, weighted_means
+from lmchoice.results.evaluation import differences
+from lmchoice.results.evaluation.judged import Judged
+from lmchoice.results.intervals import Clusters, independent
+from lmchoice.results.metrics import RUN, row_means, weighted_means
 from lmchoice.results.results import Results
 from lmchoice.views import wording
 
@@ -26,8 +29,8 @@ _FIGURES = ["valid_mass", "score", "row_tv", "pooled_tv", "flip_rate"]
 def compare(a: Results, b: Results) -> dict[str, Any]:
     """Plain data: a line for each row, model and setting that both have."""
     names = [[side.lines[column].unique().tolist() for side in (a, b)] for column in RUN]
-    models = _paired(names[0][0], names[0][1], "model")
-    settings = _paired(names[1][0], names[1][1], "decoding setting")
+    models = differences.paired_by_name(names[0][0], names[0][1], "model")
+    settings = differences.paired_by_name(names[1][0], names[1][1], "decoding setting")
     pairs = pd.DataFrame([(*m, *s) for m in models for s in settings], columns=_PAIR)
     if any(side.found[0].source.backend == "log" for side in (a, b)):
         # A log holds no prompts, so its groups go by their names, or else stand alone.
@@ -49,6 +52,7 @@ def compare(a: Results, b: Results) -> dict[str, Any]:
     first, second = (side.found[0].question for side in (a, b))
     return {
         "rows": records(table.rename(columns={"row_a": "row", "weight_a": "weight"})),
+        **_differences(a, b, both),
         "unmatched": [len(set(side.keys)) - both.key.nunique() for side in (a, b)],
         "left_out": [
             name
@@ -87,13 +91,39 @@ def matched(a: Results, b: Results, pairs: pd.DataFrame | None = None) -> pd.Dat
     return both.assign(tv=np.where(both.excluded_a | both.excluded_b, np.nan, moved))
 
 
-def _paired(first: Sequence[str], second: Sequence[str], what: str) -> list[tuple[str, str]]:
-    """By name. Where no name is shared, a run with only one is set against each of the other's."""
-    if shared := [(name, name) for name in first if name in second]:
-        return shared
-    if min(len(first), len(second)) > 1:
-        raise InputError(f"the runs share no {what}, and each has several")
-    return [(one, other) for one in first for other in second]
+def _differences(a: Results, b: Results, both: pd.DataFrame) -> dict[str, Any]:
+    """Of each metric, for each two models and settings. A row that either excludes, both do."""
+    lines, labels_differ = [], False
+    for pair, own in both.groupby(_PAIR, sort=False):
+        numbers = own.line_a.to_numpy(), own.line_b.to_numpy()
+        alike = {"excluded": own.tv.isna().to_numpy(), "weight": own.weight_a.to_numpy()}
+        first, second = (
+            row_means(side.lines.iloc[chosen].assign(**alike))
+            for side, chosen in zip((a, b), numbers, strict=True)
+        )
+        del first["answered"]
+        if own.options.nunique() > 1 and not (a.judged and a.judged[0].judged.score is not None):
+            first.pop("score", None)  # a mean over different scales means nothing
+        ours, theirs = map(_judged_rows, (a, b), numbers)
+        either = ours or theirs
+        clusters = either.clusters if either else Clusters(independent(len(own)))
+        if ours and theirs:
+            against = differences.paired_statistics(ours, theirs)
+            first, second = first | against[0], second | against[1]
+            clusters = differences.joint_clusters(ours, theirs)
+            labels_differ |= differences.differing_labels(ours, theirs) > 0
+        names = dict(zip(_PAIR, pair, strict=True))
+        lines += [line | names for line in differences.difference_lines(first, second, clusters)]
+    return {"differences": lines, "labels_differ": labels_differ}
+
+
+def _judged_rows(results: Results, lines: np.ndarray) -> Judged | None:
+    """Those lines, which are all of one model and setting."""
+    run = results.lines[RUN].iloc[lines[0]].to_dict()
+    for labels, judged in results.judged:
+        if labels == run:
+            return judged.take(results.lines.groupby(RUN).cumcount().to_numpy()[lines])
+    return None
 
 
 def _rows(results: Results) -> pd.DataFrame:
@@ -147,6 +177,9 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
     if contents["left_out"]:
         cautions.append(f"Only one run has {listed(contents['left_out'], most=5)}.")
     cautions += _event_cautions(contents)
+    if contents.get("labels_differ"):
+        cautions.append("The runs' truths differ in some rows, and each is held to its own.")
+    paired = contents.get("differences", [])
     if (shift := rows.filter(like="unread_shift").astype(float).max().max()) > 0:
         cautions.append(
             f"Some replies gave no option. They could move a row's shares by up to "
@@ -156,9 +189,10 @@ def summarise(contents: dict[str, Any]) -> dict[str, Any]:
         cautions.append("Some results are sampled, so a part of each difference is noise.")
     return {
         "kind": KIND,
-        "findings": list(_findings(overall.head(10))),
+        "findings": [*_findings(overall.head(10)), *differences.sentences(paired)],
         "cautions": cautions,
         "overall": records(overall),
+        "differences": paired,
         "sources": contents["sources"],
     }
 

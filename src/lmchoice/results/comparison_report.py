@@ -8,6 +8,7 @@ from matplotlib.figure import Figure as Canvas
 
 from lmchoice.report.parts import Bullets, Caution, Figure, Part, Report, Section, Table, tabled
 from lmchoice.results.comparison import summarise
+from lmchoice.results.evaluation import differences
 from lmchoice.store.folder import RunFolder
 
 
@@ -15,6 +16,8 @@ def build_report(folder: RunFolder) -> Report:
     contents = folder.contents
     rows, summary = pd.DataFrame(contents["rows"]).astype({"tv": float}), summarise(contents)
     tables = {"overall": pd.DataFrame(summary["overall"]), "rows": rows}
+    paired = pd.DataFrame(summary["differences"])
+    tables |= {"differences": paired} if len(paired) else {}
 
     def draw(canvas: Canvas) -> None:
         axes = canvas.add_subplot()
@@ -22,6 +25,7 @@ def build_report(folder: RunFolder) -> Report:
         axes.set(xlabel="TV between the runs", ylabel="rows")
 
     agreement = [
+        *differences.parts(paired),
         Figure("agreement", "How far each row's answer moves.", draw),
         *tabled("Overall", tables["overall"].dropna(axis=1, how="all"), "overall"),
         *tabled("Largest differences", rows.nlargest(20, "tv").dropna(axis=1, how="all"), "rows"),

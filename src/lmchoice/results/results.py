@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from lmchoice.answers import metrics
 from lmchoice.answers.distribution import Distribution
 from lmchoice.results.by_option import OptionValues, by_option
+from lmchoice.results.evaluation.judged import Group
 from lmchoice.results.exclusion import is_excluded
 from lmchoice.results.metrics import RUN, mean_metrics
 from lmchoice.results.reply_counts import REPLY_COUNTS, reply_counts
@@ -31,6 +32,7 @@ class Results:
         given: For each line, the user's own columns, if there are any.
         tables: Whatever more the source gives, such as a survey's `questions` and `groups`.
         notes: What to be careful of.
+        judged: From a survey: each model and setting's answers, as `evaluate` takes them.
     """
 
     lines: pd.DataFrame
@@ -39,6 +41,7 @@ class Results:
     given: pd.DataFrame | None = None
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    judged: Sequence[Group] = ()
 
     @classmethod
     def of(
@@ -79,12 +82,8 @@ class Results:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        """Weighted means over the rows, each with a 95% interval, for each model and setting."""
-        scales = {frozenset(d.options) for d in self.found}
-        # A mean score over different scales would mean nothing.
-        return mean_metrics(
-            self.lines.drop(columns=["score"] if len(scales) > 1 else [], errors="ignore")
-        )
+        """Figures over the rows, each with a 95% interval, for each model and setting."""
+        return self.tables["metrics"] if "metrics" in self.tables else mean_metrics(self.lines)
 
     def __len__(self) -> int:
         return len(self.found)

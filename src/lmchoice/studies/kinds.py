@@ -69,6 +69,18 @@ def _tally() -> Kind:
     return Kind(report.build_report, tallies.read_results)
 
 
+def _evaluation() -> Kind:
+    from lmchoice.studies.logs import evaluation
+
+    return Kind(evaluation.build_report, None)
+
+
+def _evaluation_comparison() -> Kind:
+    from lmchoice.results.evaluation import differences
+
+    return Kind(differences.build_report, None)
+
+
 def _fit() -> Kind:
     from lmchoice.decisions.reports import fit
 
@@ -98,6 +110,8 @@ STUDIES = {"numbers": _numbers, "decisions": _decisions, "survey": _survey}
 KINDS: dict[str, Callable[[], Kind]] = {
     **STUDIES,
     "tally": _tally,
+    "evaluation": _evaluation,
+    "evaluation comparison": _evaluation_comparison,
     "fit": _fit,
     "check": _check,
     "survey comparison": _comparison,

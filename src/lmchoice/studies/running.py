@@ -24,6 +24,9 @@ from lmchoice.studies.kinds import KINDS, STUDIES, PathLike, read_study
 if TYPE_CHECKING:
     import pandas as pd
 
+    from lmchoice.results.evaluation.judged import Group
+    from lmchoice.studies.logs.evaluation import Evaluation
+
 Model = Backend | PathLike
 T = TypeVar("T")
 
@@ -91,6 +94,11 @@ def run(
     max_tv: float | None = None,
     min_valid_mass: float | None = None,
     max_flip_rate: float | None = None,
+    min_accuracy: float | None = None,
+    min_kappa: float | None = None,
+    min_spearman: float | None = None,
+    max_ece: float | None = None,
+    hold_interval: bool | None = None,
 ) -> Run:
     """Compute what a folder lacks of a study, and write its report.
 
@@ -116,7 +124,7 @@ def run(
         verbose: Show the traceback of an unexpected error that stops a model.
         ray: The address of a Ray cluster, for local models given by name.
         labels: In place of a survey's key of that name. So are the rest.
-        orders: "all", or a number of orders.
+        orders: "all", a number of orders, or "cheap".
         extract: Where a reply holds its answer.
         reply: "auto", "direct" or "free", as in `pick`.
         think: Let a reasoning model think first. The decision study takes this and the next too.
@@ -127,6 +135,11 @@ def run(
         max_tv: The largest distance from a target that passes.
         min_valid_mass: The least valid mass that passes.
         max_flip_rate: The largest flip rate that passes.
+        min_accuracy: The least accuracy that passes, with rows that have no verdict as wrong.
+        min_kappa: The least kappa that passes.
+        min_spearman: The least rank correlation with the true scores that passes.
+        max_ece: The largest calibration error that passes.
+        hold_interval: The whole 95% interval must meet those four, not only the estimate.
     """
     if isinstance(study, Mapping) and _holds_loaded(study.get("models")):
         study, models = {k: v for k, v in study.items() if k != "models"}, models or study["models"]
@@ -144,6 +157,11 @@ def run(
         "max_tv": max_tv,
         "min_valid_mass": min_valid_mass,
         "max_flip_rate": max_flip_rate,
+        "min_accuracy": min_accuracy,
+        "min_kappa": min_kappa,
+        "min_spearman": min_spearman,
+        "max_ece": max_ece,
+        "hold_interval": hold_interval,
     }
     settings = read_study(study, quick=quick, changes=changes)
     if ray is not None and free_weights:
@@ -225,22 +243,29 @@ def rebuild_report(path: PathLike) -> Run:
 
 
 def compare(
-    first: Results | HasResults | PathLike,
-    second: Results | HasResults | PathLike,
+    first: "Results | HasResults | Evaluation | PathLike",
+    second: "Results | HasResults | Evaluation | PathLike",
     out: PathLike | None = None,
 ) -> dict[str, Any]:
     """How far two sets of results differ, on the rows that they share.
 
+    `differences` has each metric's paired difference, with a 95% interval.
+
     Args:
-        first: What `pick_many`, `run` or `tally` gave, or a run folder.
+        first: What `pick_many`, `run`, `tally` or `evaluate` gave, or a run folder.
         second: The same, of any kind.
         out: A folder for a report.
     """
     from lmchoice.results import comparison
+    from lmchoice.results.evaluation import differences
     from lmchoice.studies.numbers import by_temperature
     from lmchoice.studies.numbers.results import NumberResults
 
-    if _is_number_run(first) and _is_number_run(second):
+    summarise: Callable[[dict[str, Any]], dict[str, Any]]
+    if (evaluations := [_evaluation(first), _evaluation(second)]) != [None, None]:
+        kind, summarise = differences.KIND, differences.summarise
+        contents = differences.compare(*map(_judged, (first, second), evaluations))
+    elif _is_number_run(first) and _is_number_run(second):
         kind, summarise = by_temperature.KIND, by_temperature.summarise
         contents = by_temperature.compare(
             _read(first, NumberResults.read), _read(second, NumberResults.read)
@@ -272,6 +297,22 @@ def _is_number_run(source: object) -> TypeGuard[Run | PathLike]:
     return isinstance(source, str | os.PathLike) and _read(
         source, lambda folder: folder.manifest.kind == "numbers"
     )
+
+
+def _evaluation(source: object) -> "Evaluation | None":
+    from lmchoice.studies.logs.evaluation import KIND, Evaluation, read_folder
+
+    if isinstance(source, str | os.PathLike):
+        return _read(source, lambda f: read_folder(f) if f.manifest.kind == KIND else None)
+    return source if isinstance(source, Evaluation) else None
+
+
+def _judged(source: object, evaluation: "Evaluation | None") -> Sequence["Group"]:
+    if evaluation is not None:
+        return [each.group for each in evaluation.assessments]
+    if not (groups := _results(source).judged):
+        raise InputError("an evaluation can be compared with another, or with a survey")
+    return groups
 
 
 def _results(source: object) -> Results:

@@ -164,8 +164,12 @@ def as_text(cell: object) -> str:
     if isinstance(cell, np.ndarray):  # a list, as Parquet gives it
         cell = cell.tolist()
     if isinstance(cell, dict | list | tuple):
-        return as_text(json.dumps(cell, ensure_ascii=False, default=str))
+        return as_text(json.dumps(cell, ensure_ascii=False, default=_plain))
     return str(cell)
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray) else str(value)
 
 
 def lacking(source: str, missing: Sequence[str], present: Sequence[str]) -> ColumnError:

@@ -29,6 +29,12 @@ class Answer:
     figures: Mapping[str, Floats] = field(default_factory=dict)  # those that shares cannot give
 
 
+def credit(probabilities: Floats, target: Floats) -> Floats:
+    """For each line: 1 if its top option is right, a part if several tie, NaN with no verdict."""
+    tops = probabilities == probabilities.max(1, keepdims=True)
+    return np.asarray((normalised(tops.astype(float)) * (target > 0)).sum(1))
+
+
 def row_answer(row: Row, form: Form, results: Sequence[Distribution], exclude: float) -> Answer:
     """`results` has one for each setting. Below a valid mass of `exclude`, it is not usable."""
     joint = np.array([d.joint for d in results])
@@ -41,9 +47,8 @@ def row_answer(row: Row, form: Form, results: Sequence[Distribution], exclude: f
         if row.either:  # the model may divide its answer between them as it likes
             own = normalised(p * (target > 0))
             target = np.where(np.isnan(own), target, own)
-        tops = p == p.max(1, keepdims=True)
         figures["error_rate"] = total_variation(p, target)
-        figures["accuracy"] = (normalised(tops.astype(float)) * (target > 0)).sum(1)
+        figures["accuracy"] = credit(p, target)
     if any(d.sample for d in results):
         counts = np.array([reply_counts(d) for d in results])
         figures["unread_shift"] = np.array(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -25,11 +25,19 @@ from lmchoice.studies.surveys.questionnaire import Transcripts, stages
 from lmchoice.studies.surveys.rows import Row, Rows
 from lmchoice.studies.surveys.schema import Survey
 from lmchoice.studies.surveys.stored import by_field
+from lmchoice.studies.surveys.wordings import arm_label
 from lmchoice.views.wording import quote
 
 PROMPTS_KEPT = 200  # rows whose prompt, as the model read it, is in the report
 _NO_ANSWER = "(none found)"
 _FORMAT_1_EXAMPLE_STOP = (*LINE_STOP, ".", ")")  # what the built-in survey had then
+
+
+class Arm(NamedTuple):
+    """One model under one wording."""
+
+    model: ModelRef
+    wording: str | None
 
 
 class SurveyJob:
@@ -40,13 +48,14 @@ class SurveyJob:
     ) -> None:
         check_spares(runner.folder.path, [*survey.table, survey.options_file, survey.targets])
         self._runner, self._notes = runner, list[str]()
-        self._models = list(labelled(models or [entry.ref for entry in survey.models]).values())
-        if not self._models:
+        models = list(labelled(models or [entry.ref for entry in survey.models]).values())
+        self._arms = [Arm(model, wording) for model in models for wording in survey.worded]
+        if not models:
             raise InputError(
                 f"the survey has no model: set `models`, or give {keyword('models', 'model')}"
             )
         self.survey = self._with_its_event(survey, runner.folder.manifest)
-        self.rows = Rows(self.survey, len(self._models))
+        self.rows = Rows(self.survey, len(models))
         self._targets = read_targets(self.survey, self.rows)
         if notes_unused and (unused := self.rows.sheet.unused()):
             self._notes.append(f"These columns are not used: {', '.join(unused)}.")
@@ -64,64 +73,67 @@ class SurveyJob:
             cells = _Cells(self.survey, self.rows, transcripts, stage)
             for label, cost in self._runner.check(cells)[0].items():
                 costs[label] = costs.get(label, Cost()) + cost
-            for model, row in cells.asked() if len(self._stages) > 1 else ():
-                transcripts[model].keep(row, cells.shown(model, row)[0], 0)
+            for arm, row in cells.asked() if len(self._stages) > 1 else ():
+                transcripts[arm].keep(row, cells.shown(arm, row)[0], 0)
         return costs
 
     def collect(self) -> dict[str, Any]:
         if len(self._stages) > 1:  # so that no later question is refused after the first are paid
             self._runner.admit(self.costs())
-        outcomes = {model: [list[Outcome]() for _ in self.rows.rows] for model in self._models}
+        outcomes = {arm: [list[Outcome]() for _ in self.rows.rows] for arm in self._arms}
         for stage in self._stages:
             self._run_stage(stage, outcomes)
         # Figures pooled over a part of the rows would mislead, so a model is kept only whole.
-        finished = [model for model in self._models if all(outcomes[model])]
+        finished = [arm for arm in self._arms if all(outcomes[arm])]
         if not finished:
             raise self._runner.nothing_ran()
         forms, rows = self.rows.forms, self.rows.rows
         if self.survey.open:
-            forms, rows = self._with_answers([outcomes[model] for model in finished])
+            forms, rows = self._with_answers([outcomes[arm] for arm in finished])
         return {
             "study": self.survey.as_stored(),
             "software": software(["torch", "transformers"]),
             "failures": self._runner.failures,
             "notes": [*self._notes, *self.rows.notes],
             "groups": self.rows.groups,
+            "clusters": self.rows.clusters,
             "forms": by_field(Form, forms),
             "rows": by_field(Row, rows),
             "targets": by_field(PoolTarget, self._targets),
-            "models": [self._index(model, outcomes[model]) for model in finished],
+            "models": [self._index(arm, outcomes[arm]) for arm in finished],
         }
 
-    def _run_stage(self, stage: list[int], outcomes: dict[ModelRef, list[list[Outcome]]]) -> None:
-        going = {m: t for m, t in self._transcripts.items() if m.label not in self._runner.failures}
+    def _run_stage(self, stage: list[int], outcomes: dict[Arm, list[list[Outcome]]]) -> None:
+        going = {
+            a: t for a, t in self._transcripts.items() if a.model.label not in self._runner.failures
+        }
         cells = _Cells(self.survey, self.rows, going, stage)
         arrived = iter(self._runner.run(cells))
-        for model, row in cells.asked():
+        for arm, row in cells.asked():
             form = self.rows.forms[self.rows.rows[row].form]
             own = [next(arrived) for _ in range(form.showings)]
             if not all(own):
                 continue
-            outcomes[model][row] = done = list(filter(None, own))
+            outcomes[arm][row] = done = list(filter(None, own))
             if self.survey.respondent:
-                shown, records = cells.shown(model, row), self._runner.folder.records
+                shown, records = cells.shown(arm, row), self._runner.folder.records
                 entries, question = map(index_entry, done), form.question(self.survey)
                 [result] = read_averaged(records, entries, question, shown, self.survey.settings)
-                going[model].draw(row, self.rows.rows[row].key, shown[0], result)
+                going[arm].draw(row, self.rows.rows[row].key, shown[0], result)
 
     def _with_answers(self, outcomes: list[list[list[Outcome]]]) -> tuple[list[Form], list[Row]]:
         """An open row is a question of its own. Its options are what any model was found to say."""
         forms, rows, records = [], [], self._runner.folder.records
-        for number, (row, *by_model) in enumerate(zip(self.rows.rows, *outcomes, strict=True)):
-            found = (answer for [own] in by_model for answer in records[own.keys[0]]["answers"])
+        for number, (row, *by_arm) in enumerate(zip(self.rows.rows, *outcomes, strict=True)):
+            found = (answer for [own] in by_arm for answer in records[own.keys[0]]["answers"])
             options = tuple(dict.fromkeys(found)) or (_NO_ANSWER,)
             forms.append(replace(self.rows.forms[row.form], options=options))
             rows.append(replace(row, form=number, question=f"row {row.name}"))
         return forms, rows
 
-    def _new_transcripts(self) -> dict[ModelRef, Transcripts]:
+    def _new_transcripts(self) -> dict[Arm, Transcripts]:
         respondents = self.rows.respondents
-        return {model: Transcripts(respondents, self.survey.seed) for model in self._models}
+        return {arm: Transcripts(respondents, self.survey.seed) for arm in self._arms}
 
     def _with_its_event(self, survey: Survey, manifest: Manifest) -> Survey:
         """A folder of format 1 keeps the stop rules that were then the default."""
@@ -136,50 +148,51 @@ class SurveyJob:
         )
         return survey.model_copy(update={"stop": stop})
 
-    def _index(self, model: ModelRef, by_row: list[list[Outcome]]) -> dict[str, Any]:
+    def _index(self, arm: Arm, by_row: list[list[Outcome]]) -> dict[str, Any]:
         done = [outcome for own in by_row for outcome in own]
         return {
-            "name": model.label,
+            "name": arm_label(arm.model.label, arm.wording),
+            **({"base": arm.model.label, "wording": arm.wording} if arm.wording else {}),
             "source": asdict(done[0].source),
             "notes": list(dict.fromkeys(note for each in done for note in each.prompt.notes)),
             "prompts": [own[0].prompt.text for own in by_row[:PROMPTS_KEPT]],
             "replies": max(each.replies for each in done),
             "keys": [each.keys for each in done],
-            **({"drawn": self._transcripts[model].drawn} if self.survey.respondent else {}),
+            **({"drawn": self._transcripts[arm].drawn} if self.survey.respondent else {}),
         }
 
 
 class _Cells(Sequence[AskCell]):
-    """Some rows, by model, then row, then showing. Each cell is made when it is asked for."""
+    """Some rows, by arm, then row, then showing. Each cell is made when it is asked for."""
 
     def __init__(
-        self, survey: Survey, rows: Rows, models: dict[ModelRef, Transcripts], chosen: list[int]
+        self, survey: Survey, rows: Rows, arms: dict[Arm, Transcripts], chosen: list[int]
     ) -> None:
         self._survey, self._rows, self._chosen = survey, rows, chosen
-        self._models, self._transcripts, self._settings = list(models), models, survey.settings
+        self._arms, self._transcripts, self._settings = list(arms), arms, survey.settings
         self._questions = [form.question(survey) for form in rows.forms]
         self._starts = [0, *accumulate(rows.forms[rows.rows[row].form].showings for row in chosen)]
         self.shown = lru_cache(1)(self.shown)  # type: ignore[method-assign]
         self._sampling, self._search = survey.sampling, survey.search
         self._orders = [design_of(question).orders for question in self._questions]
 
-    def asked(self) -> Iterable[tuple[ModelRef, int]]:
-        return ((model, row) for model in self._models for row in self._chosen)
+    def asked(self) -> Iterable[tuple[Arm, int]]:
+        return ((arm, row) for arm in self._arms for row in self._chosen)
 
-    def shown(self, model: ModelRef, row: int) -> list[Question]:
-        own = self._rows.shown(row, self._questions[self._rows.rows[row].form])
-        return [self._transcripts[model].continued(row, question) for question in own]
+    def shown(self, arm: Arm, row: int) -> list[Question]:
+        own = self._rows.shown(row, self._questions[self._rows.rows[row].form], arm.wording)
+        return [self._transcripts[arm].continued(row, question) for question in own]
 
     def __len__(self) -> int:
-        return len(self._models) * self._starts[-1]
+        return len(self._arms) * self._starts[-1]
 
     def __getitem__(self, place: int) -> AskCell:  # type: ignore[override]
         number, place = divmod(place, self._starts[-1])
         nth = bisect_right(self._starts, place) - 1
-        model, row, showing = self._models[number], self._chosen[nth], place - self._starts[nth]
+        arm, row, showing = self._arms[number], self._chosen[nth], place - self._starts[nth]
         return AskCell(
-            model,
-            self.shown(model, row)[showing],
+            arm.model,
+            self.shown(arm, row)[showing],
             self._settings,
             self._sampling,
             self._survey.samples,

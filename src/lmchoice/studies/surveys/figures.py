@@ -8,15 +8,11 @@ from matplotlib.figure import Figure as Canvas
 
 from lmchoice.report.figures import GREY
 from lmchoice.report.parts import Figure
+from lmchoice.report.prose import shortened
 from lmchoice.results.metrics import weighted_means
 from lmchoice.studies.surveys.pools import EVERYONE
 
 _MOST_LINES = 30
-
-
-def _short(text: str, length: int = 45) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def _dots(
@@ -29,9 +25,9 @@ def _dots(
         axes = canvas.add_subplot()
         for model, own in lines[lines.label.isin(labels)].groupby("model", sort=False):
             axes.scatter(
-                own[column], own.label.map(labels.index), s=20, label=_short(str(model), 60)
+                own[column], own.label.map(labels.index), s=20, label=shortened(str(model), 60)
             )
-        axes.set_yticks(range(len(labels)), [_short(each, 75) for each in labels], fontsize=7.5)
+        axes.set_yticks(range(len(labels)), [shortened(each, 75) for each in labels], fontsize=7.5)
         axes.set(xlabel=label, ylim=(len(labels) - 0.4, -0.6))
         if column == "tv":
             axes.set_xlim(0, 1)
@@ -48,7 +44,7 @@ def _dots(
 def distance(questions: pd.DataFrame, goal: str) -> Iterator[Figure]:
     lines = questions.dropna(subset="tv").sort_values("tv", ascending=False, kind="stable")
     names = [
-        _short(question) + f" ({group})" * (group != EVERYONE)
+        shortened(question) + f" ({group})" * (group != EVERYONE)
         for question, group in zip(lines.question, lines.group, strict=True)
     ]
     # Shortened names can coincide; a number keeps their lines apart.
@@ -66,7 +62,8 @@ def scores(groups: pd.DataFrame) -> Iterator[Figure]:
 
 def preferences(shares: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Figure]:
     """For the commonest number of options."""
-    lines = shares[shares.factor.isin(["position", "label"])].dropna(subset="share")
+    factors = ["position", "label"] if (shares.factor == "position").any() else ["line"]
+    lines = shares[shares.factor.isin(factors)].dropna(subset="share")
     lines = lines.merge(rows.loc[~rows.excluded, ["model", "row", "weight"]])
     if lines.empty:
         return
@@ -80,7 +77,7 @@ def preferences(shares: pd.DataFrame, rows: pd.DataFrame) -> Iterator[Figure]:
             width = 0.8 / panel.model.nunique()
             for number, (model, own) in enumerate(panel.groupby("model", sort=False)):
                 x = np.arange(size) - 0.4 + width * (number + 0.5)
-                axes.bar(x, own.share, width, label=_short(str(model), 60) * (axes is panels[0]))
+                axes.bar(x, own.share, width, label=shortened(str(model), 60) * (axes is panels[0]))
             axes.axhline(1 / size, color=GREY, linestyle="--")
             axes.set_xticks(range(size), panel.level[:size])
             axes.set(xlabel=str(factor))
@@ -101,7 +98,9 @@ def trade_off(diversity: pd.DataFrame) -> Iterator[Figure]:
     def draw(canvas: Canvas) -> None:
         axes = canvas.add_subplot()
         for model, own in lines.groupby("model", sort=False):
-            axes.scatter(own.valid_mass, own.effective_options, s=18, label=_short(str(model), 60))
+            axes.scatter(
+                own.valid_mass, own.effective_options, s=18, label=shortened(str(model), 60)
+            )
         best = lines[lines.best]
         axes.scatter(
             best.valid_mass, best.effective_options, s=110, facecolor="none", edgecolor="k"

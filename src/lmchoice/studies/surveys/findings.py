@@ -8,9 +8,11 @@ import pandas as pd
 from lmchoice.answers.distribution import BARELY_ANSWERED, LOW_MASS
 from lmchoice.answers.reader import MISSES
 from lmchoice.report.prose import counted
+from lmchoice.results.evaluation import findings as against_truth
+from lmchoice.studies.surveys import pairwise, wordings
 from lmchoice.studies.surveys.pools import EVERYONE
 from lmchoice.studies.surveys.results import SurveyResults
-from lmchoice.studies.surveys.tables import FACTORS, MOSTLY
+from lmchoice.studies.surveys.tables import FACTORS, MOSTLY, Analysis
 from lmchoice.views.wording import mass, percent, quote
 
 Tables = Mapping[str, pd.DataFrame]
@@ -23,12 +25,16 @@ def lead_setting(results: SurveyResults) -> int:
 
 def at_lead(results: SurveyResults, tables: Tables) -> dict[str, pd.DataFrame]:
     setting = str(results.settings[lead_setting(results)])
-    wanted = "rows", "questions", "groups", "shares", "preferences"
+    wanted = "rows", "questions", "groups", "shares", "preferences", "metrics"
     return {n: tables[n][tables[n].decoding == setting] for n in wanted if n in tables}
 
 
-def findings(results: SurveyResults, tables: Tables) -> list[str]:
-    lead, sentences = at_lead(results, tables), []
+def findings(results: SurveyResults, analysis: Analysis) -> list[str]:
+    tables, sentences = analysis.tables, list[str]()
+    lead = at_lead(results, tables)
+    assessed = {tuple(each.group.labels.values()): each for each in analysis.assessments}
+    if results.survey.wordings:
+        sentences += wordings.sentences(lead["metrics"], results.models)
     for model in (each["name"] for each in results.models):
         own = {name: table[table.model == model] for name, table in lead.items()}
         whole = own["groups"].iloc[0]
@@ -41,7 +47,10 @@ def findings(results: SurveyResults, tables: Tables) -> list[str]:
         if whole.answered < MOSTLY:
             sentences.append("Most rows were barely answered, so no finding covers them all.")
         else:
-            sentences += _accuracy(whole, own["rows"])
+            if made := assessed.get((model, whole.decoding)):
+                sentences += [*against_truth.sentences(made), *pairwise.sentences(made)]
+            if pd.notna(whole.get("error_rate")):
+                sentences.append(f"Of all valid answers, {percent(whole.error_rate)} are wrong.")
         sentences += _distance(mostly_answered(own["questions"]), results.has_targets)
         if whole.answered >= MOSTLY:
             sentences += [*_scores(mostly_answered(own["groups"])), *_orders(whole, own["rows"])]
@@ -85,21 +94,12 @@ def _unread(groups: pd.DataFrame, lead: str) -> Iterator[str]:
         )
 
 
-def _accuracy(whole: Any, rows: pd.DataFrame) -> Iterator[str]:
-    if pd.notna(whole.get("accuracy")):
-        scored = rows.accuracy[~rows.excluded].count()
-        yield (
-            f"Over {counted(scored, 'answered row')} with a right answer, the top answer is right "
-            f"in {percent(whole.accuracy)}, and {percent(whole.error_rate)} of all valid answers "
-            "are wrong."
-        )
-
-
 def _distance(questions: pd.DataFrame, has_targets: bool) -> Iterator[str]:
     measured = questions.dropna(subset="tv")
     if not has_targets:
         measured = measured[measured.group == EVERYONE]
-    if measured.empty:
+    # The distance from right answers is the error rate, which has its own sentence.
+    if measured.empty or ("shares_tv" in measured and measured.shares_tv.notna().all()):
         return
     worst, goal = (
         measured.iloc[int(measured.tv.argmax())],
@@ -112,6 +112,15 @@ def _distance(questions: pd.DataFrame, has_targets: bool) -> Iterator[str]:
     blind = ""
     if has_targets:
         blind = f" A uniform guess would have {measured.uniform_tv.median():.3f}."
+    if "baseline_tv" in measured and (known := measured.dropna(subset="baseline_tv")).size:
+        blind += (
+            " The other questions' mean target by position, which never reads the question, would "
+            f"have {known.baseline_tv.median():.3f}"
+        )
+        some = (
+            f", where there are others with as many options; the model has {known.tv.median():.3f}"
+        )
+        blind += f"{some} there." if len(known) < len(measured) else "."
     if len(measured) == 1:
         yield f"The distance from {goal} is {detail}.{blind}"
     else:
@@ -143,7 +152,7 @@ def _orders(whole: Any, rows: pd.DataFrame) -> Iterator[str]:
         f"in {flipping.sum():,} of {counted(len(flipping), 'row')}. On average the worst order is "
         f"{whole.worst_tv:.3f} in TV from the mean over orders."
     )
-    pulls = [f"{whole[f'{f}_tv']:.3f} for {f}" for f in FACTORS if pd.notna(whole[f"{f}_tv"])]
+    pulls = [f"{whole[f'{f}_tv']:.3f} for {f}" for f in FACTORS if pd.notna(whole.get(f"{f}_tv"))]
     if pulls:
         yield f"The mean preference, as TV from none, is {', '.join(pulls)}."
 
@@ -183,6 +192,14 @@ def cautions(results: SurveyResults, tables: Tables) -> list[str]:
             f"{cut:,} of {tables['rows'].replies.sum():,} traces met the budget for thinking, and "
             "were cut. `think_budget` lets them run longer."
         )
+    if results.survey.is_cheap:
+        rows = tables["rows"]
+        if plain := int((~rows.order_corrected & rows.orders.isna() & ~rows.excluded).sum()):
+            found.append(
+                f"{plain:,} of {counted(len(rows), 'result')} are not corrected for order. That "
+                "takes exact probabilities above 0, options that can move, and enough rows with as "
+                "many options."
+            )
     aimed = [row.target is not None for row in results.rows]
     if any(aimed) and not all(aimed):
         found.append(

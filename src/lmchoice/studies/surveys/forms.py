@@ -19,7 +19,7 @@ from lmchoice.errors import InputError
 from lmchoice.options_file import as_typed, read_aliases, read_options
 from lmchoice.studies.surveys import lists
 from lmchoice.studies.surveys.schema import Survey
-from lmchoice.studies.surveys.sheet import Place, Sheet
+from lmchoice.studies.surveys.sheet import Column, Place, Sheet
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +29,14 @@ class Form:
     prefilled: bool
     aliases: Aliases = ()
     showings: int = 1  # how many prompts a row was put in
+    sampled_orders: bool = False  # under `orders: cheap`, its rows are among the few reordered
 
     def question(self, survey: Survey) -> Question:
         """With a stand-in for the prompt: enough to show the options, and to read results."""
         prefill = (survey.prefill or "its own") if self.prefilled else ""
+        orders = survey.orders
+        if orders == "cheap":
+            orders = len(self.options) - bool(survey.tie) if self.sampled_orders else None
         return Question(
             Prompt(
                 OPTIONS_HERE, survey.raw, None, prefill, think=survey.think, cue=survey.cue or ""
@@ -40,11 +44,14 @@ class Form:
             self.options,
             survey.stop,
             survey.labels,
-            survey.orders,
+            orders,
             open=survey.open,
             aliases=self.aliases,
             extract=survey.extract,
             reply=survey.reply,
+            option_template=survey.option_template,
+            ends_in_tie=survey.tie is not None,
+            separate_labels=survey.separate_labels and not survey.is_cheap,
         )
 
 
@@ -84,10 +91,9 @@ class Forms:
 
     def __init__(self, survey: Survey, sheet: Sheet) -> None:
         self._survey = survey
-        self.options_column = sheet.playing("options")
-        self.option_columns = [] if self.options_column else sheet.option_columns()
-        self._scores, self._aliases = sheet.playing("scores"), sheet.playing("aliases")
         self.usual = _usual_options(survey)
+        self.options_column, self.option_columns, self._may_skip = _own_options(survey, sheet)
+        self._scores, self._aliases = sheet.playing("scores"), sheet.playing("aliases")
         self._usual_aliases: list[tuple[str, Sequence[str]]] = [*survey.aliases.items()]
         if survey.options_file and not survey.labels:
             self._usual_aliases += read_aliases(Path(survey.options_file)).items()
@@ -99,9 +105,17 @@ class Forms:
     def number_at(self, place: Place, prefilled: bool) -> int:
         """Where the row's form is in `all`."""
         listed = tuple(column[place] for column in self.option_columns if column[place])
+        if not self._may_skip and not all(
+            c[place] for c in self.option_columns[: max(len(listed), 2)]
+        ):
+            raise InputError("an option is blank; only the last of three or more may be")
         columns = self.options_column, self._scores, self._aliases
         options, scores, aliases = (column[place] if column else "" for column in columns)
         return self._number(listed, options, scores, aliases, prefilled)
+
+    def with_sampled_orders(self, number: int) -> int:
+        """Where that form is in `all`, for rows that `orders: cheap` reorders."""
+        return self._added(replace(self.all[number], sampled_orders=True))
 
     def check_aliases_used(self) -> None:
         if self._unmatched:
@@ -111,7 +125,8 @@ class Forms:
 
     def notes(self, used: Sequence[int]) -> Iterator[str]:
         """`used` has the number of each row's form."""
-        fixing = [fixing_option(form.question(self._survey)) for form in self.all]
+        asked = self._survey.is_reordered
+        fixing = [fixing_option(form.question(self._survey), asked=asked) for form in self.all]
         if kept := [fixing[number] for number in used if fixing[number]]:
             yield (
                 f"{len(kept):,} of the rows keep the order of their options, and have no audit: "
@@ -125,13 +140,21 @@ class Forms:
         if self._survey.open:
             options = ()
         elif listed or cell:
-            options = lists.options(listed or lists.split(cell), bool(self._survey.labels))
+            options = lists.options(listed or lists.option_texts(cell), bool(self._survey.labels))
         if options is None:
             raise InputError(
-                "there are no options: give a column `options`, or set them in the study"
+                "there are no options: give a column `options`, name `option_columns`, or set them "
+                "in the study"
             )
+        if self._survey.is_pairwise and len(options) != 2:
+            raise InputError(f"a pair is two responses, and here there are {len(options)} options")
+        if (tie := self._survey.tie) is not None:
+            options = as_options([*options, tie], labelled=bool(self._survey.labels))
         aliases = self._read_aliases(options, aliased)
-        form = Form(options, self._read_scores(options, scored) or None, prefilled, aliases)
+        scores = self._read_scores(options, scored) or None
+        return self._added(Form(options, scores, prefilled, aliases))
+
+    def _added(self, form: Form) -> int:
         form = replace(form, showings=len(design_of(form.question(self._survey)).showings))
         if self._numbers.setdefault(form, len(self.all)) == len(self.all):
             self.all.append(form)
@@ -160,6 +183,22 @@ class Forms:
         if scores is not None and len(scores) != len(options):
             raise InputError(f"there are {len(options)} options and {len(scores)} scores")
         return scores
+
+
+def _own_options(survey: Survey, sheet: Sheet) -> tuple[Column | None, list[Column], bool]:
+    """A column of lists, or a column for each option; and whether a blank among those is skipped.
+
+    The layouts of benchmarks are looked for only if the options are nowhere else.
+    """
+    if survey.option_columns:
+        return None, [sheet.column(c, "`option_columns`") for c in survey.option_columns], False
+    column = sheet.playing("options")
+    numbered = [] if column else sheet.option_columns()
+    if column or numbered or survey.options or survey.range or survey.options_file or survey.open:
+        return column, numbered, True
+    if sheet.has("choices"):
+        return sheet.column("choices", "options"), [], True
+    return None, (lettered := sheet.lettered_columns()), not lettered
 
 
 def _usual_options(survey: Survey) -> tuple[str, ...] | None:

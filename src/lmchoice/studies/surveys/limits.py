@@ -9,6 +9,7 @@ from lmchoice.answers.question import MAX_REORDERED
 from lmchoice.errors import InputError
 from lmchoice.studies.surveys import lists
 from lmchoice.studies.surveys.forms import Forms
+from lmchoice.studies.surveys.order_correction import EXTRA_PROMPTS
 from lmchoice.studies.surveys.schema import Survey
 from lmchoice.studies.surveys.sheet import Sheet
 
@@ -18,10 +19,14 @@ MAX_PROBABILITIES = 20_000_000
 
 def check_size(survey: Survey, sheet: Sheet, forms: Forms, models: int) -> None:
     """Every row counts as if it were put in every order asked for."""
-    repeats, results, probabilities = models * len(survey.settings), 0, 0
+    repeats, results, probabilities = models * len(survey.worded) * len(survey.settings), 0, 0
     for size, rows in _rows_by_size(sheet, forms).items():
         orders = survey.orders if 0 < size <= MAX_REORDERED else None  # or the row is refused
-        prompts = rows * len(design_for(size, orders, bool(survey.labels)).showings)
+        if orders == "cheap":
+            prompts = int(rows * (1 + EXTRA_PROMPTS))
+        else:
+            separated = bool(survey.labels) and survey.separate_labels
+            prompts = rows * len(design_for(size, orders, separated).showings)
         results += repeats * prompts
         probabilities += repeats * prompts * size
     for count, limit, what in (
@@ -31,7 +36,7 @@ def check_size(survey: Survey, sheet: Sheet, forms: Forms, models: int) -> None:
         if count > limit:
             raise InputError(
                 f"the survey has {count:,} {what}, and the limit is {limit:,}: use fewer rows, "
-                "orders, settings or models in one run"
+                "orders, wordings, settings or models in one run"
             )
 
 

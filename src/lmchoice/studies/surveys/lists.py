@@ -28,6 +28,13 @@ def split(cell: str) -> list[str] | dict[str, str]:
     return _texts(value)
 
 
+def option_texts(cell: str) -> list[str] | dict[str, str]:
+    """As `split`. Some benchmarks have an object whose `text` is the list, beside its labels."""
+    if isinstance(value := literal(cell), dict) and isinstance(texts := value.get("text"), list):
+        return _texts(texts)
+    return split(cell)
+
+
 def _separated(cell: str) -> list[str]:
     mark = next((mark for mark in "|;" if mark in cell), "\n")
     items, lines = [item.strip() for item in cell.split(mark)], cell.split("\n")

@@ -15,7 +15,7 @@ NAMES = (
     "error_rate",
     "score", "score_sd", "score_se", "target_score", "wasserstein", *REPLY_COUNTS, "unread_shift",
 )  # fmt: skip
-POOL_NAMES = "answered", "tv_upper", "shares_tv"
+POOL_NAMES = "baseline_tv", "answered", "tv_upper", "shares_tv"
 
 
 def measure(answer: Answer, from_uniform: bool) -> dict[str, object]:

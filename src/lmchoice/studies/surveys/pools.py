@@ -67,7 +67,7 @@ def read_targets(survey: Survey, asked: Rows) -> list[PoolTarget]:
     forms = {name: asked.rows[members[0]].form for name, members in questions.items()}
     targets: dict[tuple[str, Group], tuple[float, ...]] = {}
     if survey.target is not None:
-        reader = TargetReader(survey, asked.forms, number)
+        reader = TargetReader(survey.target_by, survey.labels, asked.forms, number)
         reader.settle(((survey.target, form) for form in forms.values()), may_be_indices=False)
         for name, form in forms.items():
             try:
@@ -78,7 +78,7 @@ def read_targets(survey: Survey, asked: Rows) -> list[PoolTarget]:
     if survey.targets is not None:
         table = _targets_table(survey.targets, asked)
         listed = _listed(table, asked.rows, questions, asked.groups)
-        reader = TargetReader(survey, asked.forms, table.stored.number)
+        reader = TargetReader(survey.target_by, survey.labels, asked.forms, table.stored.number)
         written = ((shares, forms[name]) for (name, _), (_, shares) in listed.items())
         reader.settle(written, may_be_indices=False)
         for (name, group), (row, shares) in listed.items():

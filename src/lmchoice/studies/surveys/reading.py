@@ -23,6 +23,7 @@ def read_results(folder: RunFolder) -> Results:
         [row.key for _ in stored.models for row in stored.rows for _ in stored.settings],
         tables={name: table for name, table in tables.items() if name != "rows"},
         notes=[*findings.cautions(stored, tables), *analysis.notes],
+        judged=analysis.judged,
     )
 
 

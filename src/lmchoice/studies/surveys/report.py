@@ -22,13 +22,15 @@ from lmchoice.report.parts import (
     tabled,
 )
 from lmchoice.report.prose import counted, versions
+from lmchoice.results.evaluation import sections as against_truth
+from lmchoice.results.evaluation.assessment import checks_of
 from lmchoice.store.folder import RunFolder
-from lmchoice.studies.surveys import figures, findings, measures, thinking, thresholds
+from lmchoice.studies.surveys import figures, findings, measures, pairwise, thinking, thresholds
 from lmchoice.studies.surveys.answer import Answer
 from lmchoice.studies.surveys.collect import PROMPTS_KEPT
 from lmchoice.studies.surveys.other_replies import said_instead
 from lmchoice.studies.surveys.results import SurveyResults
-from lmchoice.studies.surveys.tables import Analysis, analyse
+from lmchoice.studies.surveys.tables import FACTORS, Analysis, analyse
 from lmchoice.views import wording
 
 _CHARTED_NUMBERS = 200_000  # in each of the page's two charts
@@ -43,7 +45,8 @@ def build_report(folder: RunFolder) -> Report:
     analysis = analyse(results, kept=min(fitting, PROMPTS_KEPT))
     tables, lead = analysis.tables, findings.at_lead(results, analysis.tables)
     summary = _summary(results, analysis)
-    checks = summary["thresholds"]
+    checks, setting = summary["thresholds"], lead["rows"].decoding.iloc[0]
+    assessed = [each for each in analysis.assessments if each.group.labels["decoding"] == setting]
     opening: list[Part] = [
         Caution(f"Threshold not met. {text}") for text in summary["breaches"][:5]
     ]
@@ -51,14 +54,20 @@ def build_report(folder: RunFolder) -> Report:
     opening += [Table("Thresholds, each with its worst case", pd.DataFrame(checks))] * bool(checks)
     sections: dict[str, Iterable[Part]] = {
         "Findings": opening,
+        "Metrics": _metrics(tables),
+        "Against the truth": [
+            *against_truth.confusion_parts(assessed),
+            *against_truth.reliability_parts(assessed),
+        ],
+        "Pairs": pairwise.parts(assessed),
         "Questions": _questions(results, analysis, lead),
         "Groups": [
             *figures.scores(findings.mostly_answered(lead["groups"])),
             *_table("Means over each group's rows", tables, "groups"),
         ],
-        "Order": _order(tables, lead),
+        "Order": _order(tables, lead, results.survey.is_cheap),
         "Other replies": _other_replies(tables),
-        "Thinking": thinking.section(tables, lead["rows"].decoding.iloc[0]),
+        "Thinking": thinking.section(tables, setting),
         "Diversity": _diversity(results, tables),
         "Rows": _rows(results, analysis),
         "Provenance": [
@@ -67,9 +76,11 @@ def build_report(folder: RunFolder) -> Report:
             Text(versions(summary["software"])),
         ],
     }
+    wordings = len(results.survey.worded)
     sizes = (
         (len(results.rows), "row"),
-        (len(results.models), "model"),
+        (len({each.get("base", each["name"]) for each in results.models}), "model"),
+        *[(wordings, "wording")] * (wordings > 1),
         (len(results.settings), "setting"),
     )
     subtitle = " · ".join([*(counted(*each) for each in sizes), *tables["rows"].kind.unique()])
@@ -80,21 +91,24 @@ def build_report(folder: RunFolder) -> Report:
 def _summary(results: SurveyResults, analysis: Analysis) -> dict[str, Any]:
     tables = analysis.tables
     checks = thresholds.check(results, tables)
+    breaches = [thresholds.describe(line) for line in checks if not line["passed"]]
+    against, unmet = checks_of(analysis.assessments)
+    checks += map(thresholds.in_survey_form, against)
     return {
         "kind": "survey",
         "event": results.event,
         "passed": all(line["passed"] for line in checks) and not results.contents["failures"],
-        "breaches": [thresholds.describe(line) for line in checks if not line["passed"]],
+        "breaches": [*breaches, *unmet],
         "thresholds": checks,
-        "findings": findings.findings(results, tables),
+        "findings": findings.findings(results, analysis),
         "cautions": [*findings.cautions(results, tables), *analysis.notes],
         "failures": results.contents["failures"],
         **{
             name: records(tables[name].head(_IN_SUMMARY))
-            for name in ("groups", "questions", "unread", "diversity")
+            for name in ("metrics", "ratings", "groups", "questions", "unread", "diversity")
             if name in tables
         },
-        "sources": analysis.sources,
+        "sources": list({repr(each): each for each in analysis.sources}.values()),
         "software": results.contents["software"],
     }
 
@@ -108,6 +122,12 @@ def _table(
         c for c in ("model", "decoding", "kind", "reply") if c in frame and frame[c].nunique() == 1
     ]
     return tabled(caption, frame.drop(columns=same), name, folded=folded or len(frame) > _UNFOLDED)
+
+
+def _metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[Part]:
+    yield from against_truth.metric_parts(tables["metrics"])
+    if "group_metrics" in tables:
+        yield from _table("Against the truth, by group", tables, "group_metrics", folded=True)
 
 
 def _questions(
@@ -166,11 +186,16 @@ def _chart(
         )
 
 
-def _order(tables: Mapping[str, pd.DataFrame], lead: Mapping[str, pd.DataFrame]) -> Iterator[Part]:
+def _order(
+    tables: Mapping[str, pd.DataFrame], lead: Mapping[str, pd.DataFrame], is_cheap: bool
+) -> Iterator[Part]:
     if "preferences" not in tables:
         return
+    scope = "Every other figure in this report is a mean over orders, unless it names an order."
+    if is_cheap:
+        scope = "This is about the few rows that were reordered; the rest are corrected from them."
     yield Text(
-        "Every other figure in this report is a mean over orders. The flip rate is the chance that "
+        f"{scope} The flip rate is the chance that "
         "two different orders have different top answers. A preference is the TV from none, over "
         "prompts in which only the options, only the lines or only the labels move."
     )
@@ -187,7 +212,7 @@ def _order(tables: Mapping[str, pd.DataFrame], lead: Mapping[str, pd.DataFrame])
     ]
     audited = lead["rows"].astype({"worst_tv": float}).dropna(subset="worst_tv")
     worst = audited.nlargest(10, "worst_tv")
-    shown = {"rows": worst[[*columns, "content_tv", "position_tv", "label_tv"]]}
+    shown = {"rows": worst.filter([*columns, *(f"{factor}_tv" for factor in FACTORS)])}
     yield from _table(
         f"The rows that order moves most, at {lead['rows'].decoding.iloc[0]}", shown, "rows"
     )

@@ -6,13 +6,18 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.orders import shown_questions
 from lmchoice.answers.question import Question
+from lmchoice.results.evaluation.thresholds import Thresholds
+from lmchoice.results.intervals import Ints
 from lmchoice.runner.reading import read_averaged
 from lmchoice.store.folder import RunFolder
 from lmchoice.studies.surveys.answer import Answer, row_answer
 from lmchoice.studies.surveys.forms import Form
+from lmchoice.studies.surveys.order_correction import OrderCorrection
 from lmchoice.studies.surveys.pooling import Pooling
 from lmchoice.studies.surveys.pools import Pool, PoolTarget, pools
 from lmchoice.studies.surveys.rows import Row
@@ -32,8 +37,20 @@ class SurveyResults:
         self.models: list[dict[str, Any]] = self.contents["models"]
         self._targets = restored(PoolTarget, self.contents["targets"])
         self.has_targets = bool(self._targets) or any(row.target for row in self.rows)
+        self.has_truth = any(
+            row.has_right_answer or row.true_score is not None or row.votes for row in self.rows
+        )
         # The answers that an open search happened to find have no uniform to speak of.
-        self.from_uniform = not (self.has_targets or self.survey.open)
+        self.from_uniform = not (self.has_targets or self.has_truth or self.survey.open)
+        scales = {form.scores and tuple(sorted(form.scores)) for form in self.forms}
+        self.thresholds = Thresholds.of(vars(self.survey), self.survey.hold_interval)
+        self.has_one_scale = len(scales - {None}) == 1
+
+    @cached_property
+    def cluster_codes(self) -> Ints:
+        """[rows, ways]"""
+        ways = self.contents.get("clusters", [])
+        return np.array(ways, dtype=np.int64).reshape(len(ways), len(self.rows)).T
 
     @cached_property
     def pools(self) -> list[Pool]:
@@ -44,15 +61,24 @@ class SurveyResults:
         """Which replies count, in words."""
         return wording.event(self.forms[0].question(self.survey))
 
-    def distributions(self, model: dict[str, Any]) -> Iterator[tuple[str, list[Distribution]]]:
+    def order_correction(self, model: dict[str, Any]) -> OrderCorrection | None:
+        if not self.survey.is_cheap:
+            return None
+        return OrderCorrection(d for _, own in self.distributions(model, True) for d in own)
+
+    def distributions(
+        self, model: dict[str, Any], only_reordered: bool = False
+    ) -> Iterator[tuple[str, list[Distribution]]]:
         """For each row: a name that rows with the very same prompts share, and its results."""
         keys, form, shown = iter(model["keys"]), None, []
         for index, row in enumerate(self.rows):
+            own = list(islice(keys, self.forms[row.form].showings))
+            if only_reordered and len(own) == 1:
+                continue
             if row.form != form:
                 form, question = row.form, self._question(self.forms[row.form])
                 shown = shown_questions(question)
             prompt = model["prompts"][index] if index < len(model["prompts"]) else ""
-            own = list(islice(keys, self.forms[row.form].showings))
             entries = [model | {"prompt": prompt, "keys": listed} for listed in own]
             yield own[0][0], read_averaged(self._records, entries, question, shown, self.settings)
 

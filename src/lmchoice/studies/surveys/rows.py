@@ -3,9 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from xxhash import xxh3_64_hexdigest
 
 from lmchoice.answers.orders import shown_questions
@@ -14,12 +16,14 @@ from lmchoice.errors import InputError
 from lmchoice.options_file import as_typed
 from lmchoice.studies.surveys.forms import Form, Forms
 from lmchoice.studies.surveys.limits import check_size
+from lmchoice.studies.surveys.order_correction import reordered_rows
 from lmchoice.studies.surveys.prompts import Prompts
 from lmchoice.studies.surveys.schema import Survey
 from lmchoice.studies.surveys.sheet import Column, Place, Sheet
-from lmchoice.studies.surveys.targets import Target, TargetReader, Written
+from lmchoice.studies.surveys.truth import Truth, TruthReader
 
 _LONGEST_NAME = 100
+_FEWEST_SAMPLED = 10  # rows of a crossed table; fewer are levels that were chosen, not a sample
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +35,11 @@ class Row:
     groups: tuple[str, ...]
     weight: float
     target: tuple[float, ...] | None
-    either: bool = False  # as in `Target`
+    either: bool = False  # this and the next three are as in `Truth`
+    true_score: float | None = None
+    votes: tuple[int, ...] = ()
+    ratings: tuple[float | None, ...] = ()
+    systems: tuple[str, ...] = ()  # who wrote each response of a pair
 
     @property
     def has_right_answer(self) -> bool:
@@ -43,7 +51,8 @@ class Rows:
 
     def __init__(self, survey: Survey, models: int = 1) -> None:
         self._survey, self.sheet = survey, (sheet := Sheet(survey))
-        self._prompts = Prompts(survey, sheet)
+        self._worded = {name: Prompts(each, sheet) for name, each in survey.worded.items()}
+        self._prompts = next(iter(self._worded.values()))
         self.groups = ("group",) * sheet.has("group") if survey.groups is None else survey.groups
         self._groups = [sheet.column(name, "`groups`") for name in self.groups]
         self._ids, self._weights = (
@@ -51,6 +60,7 @@ class Rows:
             for role in ("id", "weight")
         )
         self._question, self._forms = sheet.playing("question"), Forms(survey, sheet)
+        self._systems = [sheet.column(name, "`systems`") for name in survey.systems]
         check_size(survey, sheet, self._forms, models)
 
         self.forms = self._forms.all
@@ -62,13 +72,21 @@ class Rows:
         people = [sheet.column(name, "`respondent`") for name in survey.respondent]
         self.respondents: Sequence[object] = range(len(self._places))
         if people:
-            self.respondents = [_respondent(people, place) for place in self._places]
+            self.respondents = [
+                tuple(_filled(column, place, "respondent") for column in people)
+                for place in self._places
+            ]
         forms = list(map(self._form_number, self._places))
         self._forms.check_aliases_used()
-        self.rows = list(map(self._row, self._places, forms, self._targets(forms)))
+        truths = TruthReader(survey, sheet, self._forms, self._places, forms)
+        self.rows = list(map(self._row, self._places, forms, truths.read()))
         if not any(row.weight for row in self.rows):
             raise InputError("every row has a weight of 0")
-        self.notes += [*self._notes(), *self._prompts.notes(), *self._forms.notes(forms)]
+        self.clusters = self._clusters()
+        if survey.is_cheap:
+            self._sample_orders()
+        unfilled = dict.fromkeys(note for each in self._worded.values() for note in each.notes())
+        self.notes += [*truths.notes, *self._notes(), *unfilled, *self._forms.notes(forms)]
 
     def has_column(self, name: str) -> bool:
         return self.sheet.has(name)
@@ -76,51 +94,48 @@ class Rows:
     def where(self, index: int) -> str:
         return self.sheet.where(self._places[index])
 
-    def prompt(self, index: int) -> Prompt:
+    def prompt(self, index: int, wording: str | None) -> Prompt:
         """With {options} where their list goes."""
-        return self._prompts.writer(self._places[index])(OPTIONS_HERE)
+        return self._worded[wording].writer(self._places[index])(OPTIONS_HERE)
 
-    def shown(self, index: int, question: Question) -> list[Question]:
+    def shown(self, index: int, question: Question, wording: str | None = None) -> list[Question]:
         """The row's prompts, one for each showing of its options."""
-        return shown_questions(question, self._prompts.writer(self._places[index]))
+        return shown_questions(question, self._worded[wording].writer(self._places[index]))
 
     def _form_number(self, place: Place) -> int:
+        survey, prefilled = self._survey, False
         with self.sheet.blaming(place):
-            write = self._prompts.writer(place)
-            prompt = write("a")
-            if self._survey.labels or self._survey.orders:
-                other = write("b")
-                if prompt.turns == other.turns:
+            for write in (each.writer(place) for each in self._worded.values()):
+                prefilled = bool((prompt := write("a")).prefill)
+                is_listed = survey.labels or survey.orders or survey.option_template
+                if is_listed and prompt.turns == write("b").turns:
                     raise InputError(
                         "labels and orders need {options} in the prompt, for their list"
                     )
-            return self._forms.number_at(place, bool(prompt.prefill))
+            return self._forms.number_at(place, prefilled)
 
-    def _targets(self, forms: list[int]) -> list[Target | None]:
-        """Each row's own. A cell is read once for each form that it comes with."""
-        if self._survey.open or not (column := self.sheet.playing("target")):
-            return [None] * len(forms)
-        reader = TargetReader(self._survey, self.forms, column.table.stored.number)
-        cells = [(column[place], form) for place, form in zip(self._places, forms, strict=True)]
-        written: dict[tuple[str, int], tuple[Written, Place]] = {}
-        for cell, place in zip(cells, self._places, strict=True):
-            if cell[0] and cell not in written:
-                with self.sheet.blaming(place):
-                    written[cell] = reader.parse(*cell), place
-        # Numbers that every row shares, and that the model writes, are a scale and not a list.
-        listed = self._survey.labels and not self._survey.range
-        reader.settle(
-            ((value, form) for (_, form), (value, _) in written.items()),
-            may_be_indices=bool(listed or self._forms.options_column or self._forms.option_columns),
-        )
-        targets = {}
-        for cell, (value, place) in written.items():
-            with self.sheet.blaming(place):
-                targets[cell] = reader.read(value, cell[1])
-        self.notes += reader.notes()
-        return list(map(targets.get, cells))
+    def _clusters(self) -> list[list[int]]:
+        """For each way in which rows are alike, a number for each row."""
+        ways: list[Sequence[object]] = []
+        if self._survey.cluster is not None:
+            columns = (self.sheet.column(name, "`cluster`") for name in self._survey.cluster)
+            ways = [[_filled(c, place, "cluster") for place in self._places] for c in columns]
+        elif self._survey.respondent:
+            ways = [self.respondents]
+        elif len(sizes := list(map(len, self.sheet.tables))) > 1:
+            sampled = (
+                n for n, size in enumerate(sizes) if size >= min(_FEWEST_SAMPLED, max(sizes))
+            )
+            ways = [[place[number] for place in self._places] for number in sampled]
+        return [pd.factorize(np.fromiter(way, object))[0].tolist() for way in ways]
 
-    def _row(self, place: Place, form: int, target: Target | None) -> Row:
+    def _sample_orders(self) -> None:
+        forms, keys = [self.forms[row.form] for row in self.rows], [row.key for row in self.rows]
+        for index in reordered_rows(self._survey, forms, keys):
+            row = self.rows[index]
+            self.rows[index] = replace(row, form=self._forms.with_sampled_orders(row.form))
+
+    def _row(self, place: Place, form: int, truth: Truth) -> Row:
         ids = {column.number: column[place] for column in self._ids}
         name = " / ".join(ids.get(table, str(row + 1)) for table, row in enumerate(place)) or "1"
         return Row(
@@ -130,7 +145,8 @@ class Rows:
             form,
             tuple(self._spelled(n, column[place]) for n, column in enumerate(self._groups)),
             math.prod(_weight(column, place) for column in self._weights),
-            *(target or (None, False)),
+            *truth,
+            tuple(as_typed(_filled(column, place, "system")) for column in self._systems),
         )
 
     def _key(self, name: str, place: Place, form: Form) -> str:
@@ -143,9 +159,10 @@ class Rows:
             self._seen[name] = 1
             if len(self._ids) == len(place):
                 return name
-        digest = xxh3_64_hexdigest(
-            repr((self._prompts.cells(place), sorted(form.options))).encode()
-        )
+        cells = self._prompts.cells(place)
+        if len(self._worded) > 1:
+            cells = sorted({cell for each in self._worded.values() for cell in each.cells(place)})
+        digest = xxh3_64_hexdigest(repr((cells, sorted(form.options))).encode())
         self._seen[digest] = self._seen.get(digest, 0) + 1
         return f"{digest}-{self._seen[digest]}"
 
@@ -201,10 +218,10 @@ def loosely(name: str) -> str:
     return as_typed(name).casefold()
 
 
-def _respondent(columns: list[Column], place: Place) -> tuple[str, ...]:
-    for column in (column for column in columns if not column[place]):
-        raise column.error(place, "the respondent is blank")
-    return tuple(column[place] for column in columns)
+def _filled(column: Column, place: Place, what: str) -> str:
+    if not column[place]:
+        raise column.error(place, f"the {what} is blank")
+    return column[place]
 
 
 def _weight(column: Column, place: Place) -> float:

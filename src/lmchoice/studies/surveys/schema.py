@@ -26,6 +26,8 @@ from lmchoice.answers.question import (
 )
 from lmchoice.answers.reader import check_extract
 from lmchoice.answers.replies import DEFAULT_SAMPLES, MAX_SAMPLES, Sampling, as_budgets
+from lmchoice.results.evaluation.judged import MAX_RATERS
+from lmchoice.results.evaluation.thresholds import Thresholds
 from lmchoice.runner.settings import (
     DecodingEntry,
     Decodings,
@@ -43,11 +45,14 @@ from lmchoice.runner.settings import (
 
 Role = Literal["id", "question", "options", "target", "scores", "weight", "aliases", "messages"]
 TargetBy = Literal["text", "letter", "index0", "index1"]
+Columns = Annotated[tuple[Name, ...], OneOrMore, Distinct]
+
+MAX_WORDINGS = 100
 
 
 def _orders(value: object) -> object:
-    orders = typed_orders(value)
-    check_listing(None, orders, 0)
+    if (orders := typed_orders(value)) != "cheap":
+        check_listing(None, orders, 0)
     return orders
 
 
@@ -78,9 +83,14 @@ class Survey(Study):
     table: Annotated[tuple[TableSource, ...], BeforeValidator(_tables)] = ()
     rows: tuple[dict[str, Any], ...] = ()
     columns: dict[Role, Name | None] = Field(default_factory=dict)
-    groups: Annotated[tuple[Name, ...], OneOrMore, Distinct] | None = None
+    groups: Columns | None = None
+    truth: Annotated[Columns, Field(max_length=MAX_RATERS)] = ()
+    cluster: Columns | None = None
 
     prompt: str = "{prompt}"
+    wordings: Annotated[dict[Name, str], Field(max_length=MAX_WORDINGS)] = Field(
+        default_factory=dict
+    )
     system: str | None = None
     prefill: str | None = None
     history: tuple[Message, ...] = ()  # the turns before `prompt`, if that was given as messages
@@ -98,10 +108,15 @@ class Survey(Study):
     margin: float | None = None
     max_replies: int | None = None
     labels: Labels | None = None
-    orders: Annotated[int | Literal["all"] | None, BeforeValidator(_orders)] = None
+    orders: Annotated[int | Literal["all", "cheap"] | None, BeforeValidator(_orders)] = None
+    separate_labels: bool = True
+    option_template: str | None = None
 
     options: Annotated[tuple[str, ...], AfterValidator(_options)] | None = None
     options_file: FilePath | None = None
+    option_columns: Columns = ()
+    tie: Annotated[str, Field(min_length=1)] | None = None
+    systems: Columns = ()
     range: tuple[int, int] | None = None
     aliases: dict[str, Annotated[tuple[str, ...], OneOrMore]] = Field(default_factory=dict)
     scores: tuple[float, ...] | None = None
@@ -122,12 +137,21 @@ class Survey(Study):
     max_tv: Share | None = None
     min_valid_mass: Share | None = None
     max_flip_rate: Share | None = None
+    min_accuracy: Share | None = None
+    min_kappa: Share | None = None
+    min_spearman: Share | None = None
+    max_ece: Share | None = None
+    hold_interval: bool = False
 
     @model_validator(mode="before")
     @classmethod
     def _split_messages(cls, data: Any) -> Any:
         if not (isinstance(data, dict) and isinstance(data.get("prompt"), list | tuple)):
             return data
+        if data["prompt"] and all(isinstance(each, str) for each in data["prompt"]):
+            numbered = {str(number): text for number, text in enumerate(data["prompt"], 1)}
+            if not data.get("wordings"):
+                return {k: v for k, v in data.items() if k != "prompt"} | {"wordings": numbered}
         parts = Prompt.of(
             data["prompt"], system=data.get("system"), prefill=data.get("prefill") or ""
         )
@@ -138,7 +162,7 @@ class Survey(Study):
     def _consistent(self) -> Self:
         if sum(each is not None for each in (self.options, self.options_file, self.range)) > 1:
             raise ValueError("give the options in one way: options, options_file or range")
-        if self.max_flip_rate is not None and self.orders in (None, 1):
+        if self.max_flip_rate is not None and not self.is_reordered:
             raise ValueError("a threshold on the flip rate needs `orders`")
         if self.search and self.open and (self.options or self.options_file or self.range):
             raise ValueError("`open` finds the answers itself: leave out the options")
@@ -150,6 +174,59 @@ class Survey(Study):
             )
         _ = self.sampling
         return self
+
+    @model_validator(mode="after")
+    def _consistent_layout(self) -> Self:
+        template = self.option_template or "{option}" + "{label}" * bool(self.labels)
+        is_counted = self.sampled or self.think or self.cue or self.extract or self.reply == "free"
+        judging = self.truth or self.is_pairwise or self.option_columns
+        for is_wrong, problem in (
+            (self.wordings and self.prompt != "{prompt}", "give `prompt` or `wordings`, not both"),
+            (
+                self.truth and self.columns.get("target"),
+                "give `truth` or a target column, not both",
+            ),
+            (self.open and judging, "`open` has no options for a truth or a pair"),
+            (self.open and Thresholds.of(vars(self), False).limits, "`open` has no truth to meet"),
+            (len(self.option_columns) == 1, "`option_columns` names two or more columns"),
+            (
+                self.option_columns and (self.options or self.options_file or self.range),
+                "give the options in one way: `option_columns` holds each row's own",
+            ),
+            (len(self.systems) not in (0, 2), "`systems` names two columns, one for each response"),
+            ("{option}" not in template, "`option_template` must hold {option}"),
+            (
+                ("{label}" in template) != bool(self.labels),
+                "`option_template` must hold {label} if there are `labels`, and only then",
+            ),
+            (
+                self.is_cheap and (is_counted or self.respondent or self.search),
+                "`orders: cheap` corrects exact probabilities, so it takes no sampled or free "
+                "replies, search or questionnaire: give a number of orders",
+            ),
+        ):
+            if is_wrong:
+                raise ValueError(problem)
+        return self
+
+    @property
+    def is_reordered(self) -> bool:
+        return self.orders not in (None, 1)
+
+    @property
+    def is_cheap(self) -> bool:
+        return self.orders == "cheap"
+
+    @property
+    def is_pairwise(self) -> bool:
+        """Whether each row's options are two responses, and perhaps a tie."""
+        return bool(self.systems or self.tie) or len(self.option_columns) == 2
+
+    @property
+    def worded(self) -> dict[str | None, "Survey"]:
+        """The survey under each wording, by name; or under None, if it has only `prompt`."""
+        each = self.wordings.items()
+        return {n: self.model_copy(update={"prompt": text}) for n, text in each} or {None: self}
 
     def as_stored(self) -> dict[str, Any]:
         """Plain data for the run folder, which keeps no table."""

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, takewhile
 from math import prod
+from string import ascii_lowercase
 from typing import Any, get_args
 
 import numpy as np
@@ -41,11 +42,12 @@ class Sheet:
 
     def __init__(self, survey: Survey) -> None:
         self._survey, self._used = survey, set[str]()
-        given = () if survey.literal else survey.texts.values()
-        braced = (name for text in given for name in placeholders_in(text, lambda _: True))
+        texts = () if survey.literal else (*survey.texts.values(), *survey.wordings.values())
+        braced = (name for text in texts for name in placeholders_in(text, lambda _: True))
         self.in_prompt = set(map(column_key, braced))
         roles = (survey.columns.get(role) or role for role in get_args(Role))
-        hints = sorted({*self.in_prompt, *(survey.groups or ["group"]), *roles})
+        named = *survey.truth, *survey.option_columns, *survey.systems
+        hints = sorted({*self.in_prompt, *(survey.groups or ["group"]), *roles, *named})
         self._sources: list[Any] = [*survey.table]
         self.tables = [
             read_table(source, may_have=hints, keep_empty=isinstance(source, pd.DataFrame))
@@ -153,6 +155,11 @@ class Sheet:
         names = [c for t in self.tables for c in t.columns if _ONE_OPTION.fullmatch(column_key(c))]
         # If the prompt lists them itself, they are text like any other.
         return [self.column(c, "options") for c in names if column_key(c) not in self.in_prompt]
+
+    def lettered_columns(self) -> list[Column]:
+        """A, B, C ..., as far as they go, if there are two or more."""
+        names = list(takewhile(self.has, ascii_lowercase))
+        return [self.column(name, "options") for name in names] if len(names) > 1 else []
 
     def unused(self) -> list[str]:
         return [c for t in self.tables for c in t.columns if column_key(c) not in self._used]

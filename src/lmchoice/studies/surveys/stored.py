@@ -12,8 +12,12 @@ T = TypeVar("T")
 
 
 def by_field(kind: type[Any], items: Sequence[object]) -> dict[str, list[object]]:
-    """Instances of the dataclass `kind` as plain data, in which each name is written once."""
-    return {f.name: [getattr(item, f.name) for item in items] for f in fields(kind)}
+    """Instances of the dataclass `kind` as plain data, in which each name is written once.
+
+    A field that has its default in all of them is left out.
+    """
+    columns = ((field, [getattr(item, field.name) for item in items]) for field in fields(kind))
+    return {f.name: own for f, own in columns if not items or own.count(f.default) < len(own)}
 
 
 def restored(kind: type[T], stored: Mapping[str, list[Any]] | list[list[Any]]) -> list[T]:

@@ -11,20 +11,27 @@ import pandas as pd
 from lmchoice.answers.audit import Audit
 from lmchoice.answers.contract import Source
 from lmchoice.answers.distribution import Distribution, Kind, is_answered
+from lmchoice.answers.metrics import Floats
 from lmchoice.results.by_option import OptionValues, by_option
+from lmchoice.results.evaluation.assessment import Assessment
+from lmchoice.results.evaluation.judged import Group
 from lmchoice.results.metrics import RUN, weighted_means
 from lmchoice.results.reply_counts import REPLY_COUNTS
 from lmchoice.runner.models import changed_model
 from lmchoice.studies.surveys import measures
 from lmchoice.studies.surveys.answer import Answer
+from lmchoice.studies.surveys.baseline import baseline_distances
+from lmchoice.studies.surveys.evaluation import evaluated
+from lmchoice.studies.surveys.judging import Layout, Verdicts
 from lmchoice.studies.surveys.other_replies import UnreadReplies, said_instead
 from lmchoice.studies.surveys.pools import EVERYONE, Pool
 from lmchoice.studies.surveys.results import SurveyResults
 from lmchoice.studies.surveys.rows import Row
 from lmchoice.studies.surveys.thinking import Thinking
+from lmchoice.studies.surveys.wordings import add_spreads
 
 MOSTLY = 0.5  # no finding or threshold rests on a pool with less of its weight answered
-FACTORS = "content", "position", "label"
+FACTORS = "content", "position", "label", "line"
 
 _AUDITED = (
     "orders", "flip_rate", "noise_flip_rate", "flip_rate_upper", "unanswered", "worst_tv",
@@ -89,42 +96,61 @@ class Analysis:
     )  # and kinds
     notes: list[str] = field(default_factory=list)
     sources: list[dict[str, Any]] = field(default_factory=list)
+    judged: list[Group] = field(default_factory=list)  # for each model and setting, if wanted
+    assessments: list[Assessment] = field(default_factory=list)
 
 
 def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
     """`kept` is how many rows and pools of each model to keep whole, for a chart."""
-    by_group = [f"by_{name}" for name in results.groups]
-    audited = _AUDITED if results.survey.orders not in (None, 1) else ()
-    drawn = ("drawn",) if results.survey.respondent else ()
+    survey, by_group = results.survey, [f"by_{name}" for name in results.groups]
+    audited = _AUDITED if survey.is_reordered else ()
+    asked = [*["drawn"] * bool(survey.respondent), *["order_corrected"] * survey.is_cheap]
     about = "row", "question", *by_group, "weight", "excluded"
-    columns = (*about, *measures.NAMES, *audited, *drawn, *_OF_REPLIES)
+    columns = (*about, *measures.NAMES, *audited, *asked, *_OF_REPLIES)
     builders = {name: _Builder(each) for name, each in ({"rows": columns} | _COLUMNS).items()}
-    analysis, unread, thinking = Analysis(), UnreadReplies(), Thinking()
+    analysis, unread, thinking, layout = Analysis(), UnreadReplies(), Thinking(), Layout(results)
+    is_judged = not results.from_uniform or survey.is_pairwise or kept >= len(results.rows)
+    is_judged |= bool(results.thresholds.limits)
     values: list[OptionValues] = []  # for each line of `rows`
     for model in results.models:
         lines = _Lines(builders, values, results, model["name"])
-        _add_model(analysis, lines, unread, thinking, model, kept)
+        verdicts = Verdicts(layout) if is_judged and layout.fits else None
+        _add_model(analysis, lines, unread, thinking, verdicts, model, kept)
+        analysis.judged += verdicts.groups(model["name"]) if verdicts else ()
     tables = {"rows": builders.pop("rows").frame()}
     tables["distributions"] = by_option(tables["rows"], values, _BY_OPTION)
     values.clear()
     tables |= {name: builder.frame() for name, builder in builders.items()}
-    unwanted = [] if results.has_targets else ["uniform_tv"]
+    _finish(results, tables, has_one_source=len(analysis.sources) == len(results.models))
+    judged = evaluated(results, analysis.judged, tables)
+    tables |= {"unread": unread.frame(), **thinking.frames(), **judged.tables}
+    analysis.tables = {name: table for name, table in tables.items() if len(table)}
+    if survey.wordings:
+        add_spreads(analysis.tables, results.models)
+    analysis.assessments = judged.assessments
+    analysis.notes = [*sorted(set(analysis.notes)), *judged.notes]
+    return analysis
+
+
+def _finish(results: SurveyResults, tables: dict[str, pd.DataFrame], has_one_source: bool) -> None:
+    """Add the table of groups, and drop the columns that do not apply to this survey."""
+    survey, unwanted = results.survey, [] if results.has_targets else ["uniform_tv"]
     if not any(row.has_right_answer for row in results.rows):
         unwanted += _OF_RIGHT_ANSWERS
+    if tables["questions"].baseline_tv.isna().all():
+        unwanted.append("baseline_tv")
+    if not survey.labels or (survey.separate_labels and not survey.is_cheap):
+        unwanted.append("line_tv")
     for name in "rows", "questions":
         tables[name] = tables[name].drop(columns=unwanted, errors="ignore")
     tables["groups"] = _groups(results, tables["rows"], tables["questions"])
     tables["rows"].pop("source")
-    if not (results.survey.think or tables["rows"].thoughts_cut.any()):
+    if not (survey.think or tables["rows"].thoughts_cut.any()):
         tables["rows"].pop("thoughts_cut")
-    if len(analysis.sources) == len(results.models):
+    if has_one_source:
         tables["rows"].pop("served_as")
     for name in "rows", "questions", "groups":
         tables[name] = tables[name].astype(dict.fromkeys(REPLY_COUNTS, "Int64"))
-    tables |= {"unread": unread.frame(), **thinking.frames()}
-    analysis.tables = {name: table for name, table in tables.items() if len(table)}
-    analysis.notes = sorted(set(analysis.notes))
-    return analysis
 
 
 def _add_model(
@@ -132,6 +158,7 @@ def _add_model(
     lines: "_Lines",
     unread: UnreadReplies,
     thinking: Thinking,
+    verdicts: Verdicts | None,
     model: dict[str, Any],
     kept: int,
 ) -> None:
@@ -139,32 +166,46 @@ def _add_model(
     first_rows = analysis.first_rows[name] = []
     answering: dict[Source, None] = {}
     row_kinds: list[list[str]] = []
-    drawn = model.get("drawn") or repeat(None)
-    for row, (source, own), said in zip(
-        results.rows, results.distributions(model), drawn, strict=False
+    drawn, correction = model.get("drawn") or repeat(None), results.order_correction(model)
+    for index, (row, (source, asked), said) in enumerate(
+        zip(results.rows, results.distributions(model), drawn, strict=False)
     ):
+        own = list(map(correction.applied, asked)) if correction else asked
+        corrected = [d is not raw for d, raw in zip(own, asked, strict=True)]
         answering |= dict.fromkeys(d.source for d in own)
         answers.append(answer := results.answer(row, own))
         sources.append(source)
         row_kinds.append([d.kind for d in own])
         thinking.add(name, row, answer.form, own)
-        lines.row(row, answer, own, {"source": source, "drawn": said})
+        lines.row(row, answer, own, {"source": source, "drawn": said, "order_corrected": corrected})
         unread.add(name, row.name, own, source)
+        if verdicts:
+            verdicts.add(index, answer, asked)
         if len(first_rows) < kept:
             first_rows.append(own)
         notes |= {note for d in own for note in d.prompt.notes}
     analysis.notes += (f"{name}: {note}" for note in notes)
     analysis.sources += map(asdict, answering)
     analysis.notes += filter(None, [changed_model(name, answering)])
-    first_pools = analysis.first_pools[name] = []
-    for pool in results.pools:
-        answer = results.pooled(pool, answers, sources)
-        kinds = [
-            _pooled_kind(each) for each in zip(*(row_kinds[i] for i in pool.rows), strict=True)
-        ]
-        lines.pool(pool, answer, [answers[i] for i in pool.rows], kinds)
-        if len(first_pools) < kept:
-            first_pools.append((answer, kinds))
+    analysis.first_pools[name] = _add_pools(lines, answers, sources, row_kinds)[:kept]
+
+
+def _add_pools(
+    lines: "_Lines", answers: list[Answer], sources: list[str], row_kinds: list[list[str]]
+) -> list[tuple[Answer, list[str]]]:
+    """The arguments have an entry for each row. Gives each pool's answer and kinds."""
+    pools, pooled = lines.results.pools, []
+    for pool in pools:
+        by_setting = zip(*(row_kinds[i] for i in pool.rows), strict=True)
+        pooled.append(
+            (lines.results.pooled(pool, answers, sources), [*map(_pooled_kind, by_setting)])
+        )
+    # Rows that are each held to a right answer have `baseline_accuracy` instead.
+    targets = [None if "shares_tv" in answer.figures else answer.target for answer, _ in pooled]
+    baselines = baseline_distances(pools, targets)
+    for pool, (answer, kinds), baseline in zip(pools, pooled, baselines, strict=True):
+        lines.pool(pool, answer, [answers[i] for i in pool.rows], kinds, baseline)
+    return pooled
 
 
 def _pooled_kind(kinds: Iterable[str]) -> str:
@@ -207,9 +248,12 @@ class _Lines:
             if d.audit:
                 self._orders(d.audit, common)
 
-    def pool(self, pool: Pool, answer: Answer, own: list[Answer], kinds: Sequence[str]) -> None:
+    def pool(
+        self, pool: Pool, answer: Answer, own: list[Answer], kinds: Sequence[str], baseline: Floats
+    ) -> None:
         about: dict[str, object] = {"question": pool.question, "group": pool.group}
         counted = {
+            "baseline_tv": baseline if len(baseline) == len(kinds) else None,
             "rows": len(own),
             "excluded": np.sum([~each.usable for each in own], axis=0),
             "weight": sum(self.results.rows[index].weight for index in pool.rows),
@@ -245,11 +289,11 @@ class _Lines:
             "probability": np.take_along_axis(audit.probabilities[:count], shown, 1),
         }
         self._builders["orders"].add(count * size, {**common, **values})
-        levels = {"content": question.options, "label": question.answers}
+        levels, moving = {"content": question.options, "label": question.answers}, question.movable
         for factor, shares in audit.preference.items():
-            named = {"level": list(map(str, levels.get(factor, positions))), "share": shares}
+            named = {"level": [*map(str, levels.get(factor, positions))][:moving], "share": shares}
             self._builders["preferences"].add(
-                size, {**common, "options": size, "factor": factor, **named}
+                moving, {**common, "options": moving, "factor": factor, **named}
             )
 
 
@@ -272,7 +316,7 @@ def _audited(audit: Audit) -> dict[str, object]:
 def _groups(results: SurveyResults, rows: pd.DataFrame, questions: pd.DataFrame) -> pd.DataFrame:
     """Weighted means over all of a group's rows, and its distance from the targets."""
     averaged = [name for name in _AVERAGED if name in rows]
-    if len({form.scores and tuple(sorted(form.scores)) for form in results.forms} - {None}) > 1:
+    if not results.has_one_scale:
         rows = rows.assign(score=np.nan)  # a mean over different scales means nothing
     rows = rows.assign(**{name: rows[name].astype(float).mask(rows.excluded) for name in averaged})
     rows["answered"] = ~rows.excluded & is_answered(rows.valid_mass.to_numpy())

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
+from lmchoice.answers.question import Labels
 from lmchoice.errors import InputError
 from lmchoice.studies.surveys import lists
 from lmchoice.studies.surveys.forms import Form, Names
-from lmchoice.studies.surveys.schema import Survey, TargetBy
+from lmchoice.studies.surveys.schema import TargetBy
 
 Written = Sequence[str] | Mapping[str, str]
+
+TIE = re.compile(r"(?:tie|draw)(?: ?\(.{1,20}\))?", re.IGNORECASE)  # as people label one
 
 _ROUNDING = 0.03  # by which published shares may miss a total of 1
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
@@ -27,6 +30,10 @@ class Target(NamedTuple):
     shares: tuple[float, ...]
     either: bool = False  # the options with a share are alike, and any one of them is right
 
+    @classmethod
+    def of_option(cls, place: int, size: int) -> "Target":
+        return cls(tuple(float(each == place) for each in range(size)))
+
 
 class TargetReader:
     """Reads the targets of one column, table or key, which all name options in one way.
@@ -35,12 +42,18 @@ class TargetReader:
     read differently is refused, unless the other targets rule out one of the two.
     """
 
-    def __init__(self, survey: Survey, forms: Sequence[Form], number: lists.Number) -> None:
-        self._forms, self._number, self._told = forms, number, survey.target_by
+    def __init__(
+        self,
+        target_by: TargetBy | None,
+        labels: Labels | None,
+        forms: Sequence[Form],
+        number: lists.Number,
+    ) -> None:
+        self._forms, self._number, self._told = forms, number, target_by
         self._names = lru_cache(256)(lambda form: Names(forms[form].options, forms[form].aliases))
-        self._ways: list[TargetBy] = [survey.target_by or "text"]
-        if survey.labels and not survey.target_by:
-            self._ways.append("letter" if survey.labels == "letters" else "index1")
+        self._ways: list[TargetBy] = [target_by or "text"]
+        if labels and not target_by:
+            self._ways.append("letter" if labels == "letters" else "index1")
         self._rivals: list[TargetBy] = []
         self.left_out: str | None = None  # an option that some counts do not mention
 

@@ -84,6 +84,14 @@ def _check(name: str, limit: float, subjects: pd.DataFrame) -> Iterator[dict[str
         }
 
 
+def in_survey_form(line: Mapping[str, Any]) -> dict[str, Any]:
+    """A check against the truth, with the keys that `check` gives."""
+    same = {name: line[name] for name in ("threshold", "limit")} | dict(line["group"])
+    counts = {"passed": line["passed"], "checked": 1, "failed": int(not line["passed"])}
+    figures = {"worst": line["value"], "could_be": line["could_be"], "answered": line["answered"]}
+    return same | counts | figures | {"question": None, "group": EVERYONE}
+
+
 def _plain(value: float) -> float | None:
     return None if pd.isna(value) else float(value)
 

@@ -1,0 +1,1 @@
+"""Answers against the truth, whether a survey or a log gave them."""
