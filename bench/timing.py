@@ -1,5 +1,6 @@
 """Timing things side by side, and printing each ratio against its target."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -12,14 +13,14 @@ import psutil
 COMMAND = Path(sys.executable).with_name("lmchoice")
 
 
-def side_by_side(contenders, rounds):
+def side_by_side(contenders, rounds, clock=time.perf_counter):
     """Median seconds for each function. They take turns, so that noise falls on all alike."""
     seconds = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, function in contenders.items():
-            start = time.perf_counter()
+            start = clock()
             function()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(clock() - start)
     return {name: statistics.median(values) for name, values in seconds.items()}
 
 
@@ -40,6 +41,14 @@ def watched(command):
     return time.perf_counter() - start, peak / 1e9
 
 
+def whole_cpu_seconds(command):
+    """The CPU time of a program, from its start-up."""
+    before = os.times()
+    subprocess.run(command, check=True, capture_output=True)
+    after = os.times()
+    return sum(after[2:4]) - sum(before[2:4])
+
+
 def measured(*arguments):
     """Seconds and peak gigabytes for one whole `lmchoice` command."""
     return watched([COMMAND, *arguments])
@@ -50,8 +59,10 @@ def timed(*arguments):
 
 
 def verdict(what, value, unit, *, at_least=None, at_most=None):
-    met = value >= at_least if at_most is None else value <= at_most
+    met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
     target = f">= {at_least}" if at_most is None else f"<= {at_most}"
+    if None not in (at_least, at_most):
+        target = f"{at_least} to {at_most}"
     print(f"{what:<72}{value:9.2f} {unit:<3} {target:<8} {'ok' if met else 'MISSED'}", flush=True)
 
 

@@ -52,8 +52,8 @@ def calibration_error(judged: Judged) -> Interval | None:
     """The ECE: the mean gap between confidence and accuracy, over bins of equal width.
 
     Noise alone makes gaps, so the estimate is too high and the usual interval would never hold 0.
-    The ends come from simulated errors instead. For the lower end, a gap is taken to be only what
-    it surely is, which gives noise the most room to have made the rest.
+    The lower end allows for that by simulating the noise, with each gap taken to be only what it
+    surely is. The upper end is the usual one, less the bias that the simulation shows.
     """
     if (binned := _binned(judged)) is None:
         return None
@@ -70,15 +70,12 @@ def calibration_error(judged: Judged) -> Interval | None:
     sizes, directions = np.linalg.eigh(covariance)
     normal = np.random.default_rng(0).standard_normal((_SIMULATIONS, BINS))
     noise = widening * (normal * np.sqrt(np.maximum(sizes, 0))) @ directions.T
-
-    def error(true_gaps: Floats, quantile: float) -> float:
-        seen = np.abs(true_gaps + noise).sum(1)
-        return float(np.quantile(seen, quantile) - np.abs(true_gaps).sum())
-
-    sure = np.sign(gaps) * np.maximum(np.abs(gaps) - np.sqrt(np.diag(covariance)), 0)
-    value = float(np.abs(gaps).sum())
-    lower, upper = value - error(sure, 0.975), value - error(gaps, 0.025)
-    return Interval(value, max(lower, 0), min(max(upper, value), 1), int((shares > 0).sum()))
+    sure = np.maximum(np.abs(gaps) - np.sqrt(np.diag(covariance)), 0) * np.sign(gaps)
+    value, rows = float(np.abs(gaps).sum()), int((shares > 0).sum())
+    excess = float(np.quantile(np.abs(sure + noise).sum(1), 0.975) - np.abs(sure).sum())
+    bias = float(np.abs(gaps + noise).sum(1).mean()) - value
+    shortfall = max(Z * float((noise @ np.sign(gaps)).std()) - bias, 0)
+    return Interval(value, max(value - excess, 0), min(value + shortfall, 1), rows)
 
 
 def _binned(judged: Judged) -> tuple[Ints, Floats, Floats] | None:
