@@ -115,9 +115,7 @@ def guarantee(_):
             taken = sure > (1 if line["confidence_above"] is None else line["confidence_above"])
             broken.append(taken.any() and wrong[taken].mean() > 0.1)
             decided.append(taken.mean())
-        print(
-            f"{items:,} items of up to {largest} rows: {np.mean(decided):.0%} decided at an error of 10%"
-        )
+        print(f"{items:,} items of 1 to {largest} rows, 10% error: {np.mean(decided):.0%} decided")
         verdict("  samples in which the guarantee fails", 100 * np.mean(broken), "%", at_most=5)
 
 

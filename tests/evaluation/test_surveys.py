@@ -116,7 +116,7 @@ COLUMNS = dict(zip("ABC", zip(*LISTS, strict=True), strict=True))
         ({**COLUMNS, "key": [*"BC"]}, {}),
         ({**COLUMNS, "key": ["elm", "lead"]}, {}),
         ({"choices": LISTS, "key": [1, 2]}, {"target_by": "index0"}),
-        ({"choices": [{"text": np.array(x), "label": [*"ABC"]} for x in LISTS], "key": [*"BC"]}, {}),
+        ({"choices": [{"text": np.array(x), "label": "ABC"} for x in LISTS], "key": [*"BC"]}, {}),
         ({f"ending{n}": c for n, c in COLUMNS.items()} | {"key": [2, 3]},
          {"option_columns": ["endingA", "endingB", "endingC"], "target_by": "index1"}),
     ],
@@ -207,7 +207,10 @@ def test_each_wording_is_held_to_the_truth_and_their_spread_is_given():
     assert lines.estimate.tolist() == [each["accuracy"] for each in alone]
     assert lines.spread.tolist() == [alone[0]["accuracy"] - alone[1]["accuracy"]] * 2
     assert both.tables["groups"].accuracy_spread.tolist() == pytest.approx(lines.spread.tolist())
-    assert ("plum=9" in both[20].question.prompt.text, both.rows.gold.iloc[20]) == (True, frame.gold[0])
+    assert ("plum=9" in both[20].question.prompt.text, both.rows.gold.iloc[20]) == (
+        True,
+        frame.gold[0],
+    )
 
 
 def test_a_panels_baseline_is_the_other_questions_mean_target():

@@ -35,6 +35,7 @@ class Statistic:
     shares: Floats  # each row's share of the weight
     scale: Scale = "plain"
     chance: float = 0.0  # of an `agreement`: the rate at which its value is 0
+    unseen: float = 0.0  # variance that no row shows, such as a prior's
 
     @property
     def rows(self) -> int:
@@ -112,7 +113,8 @@ class Clusters:
         return np.asarray(both + np.diag(np.maximum(lacking, 0)))
 
     def variance(self, statistic: Statistic) -> float:
-        return float(self.covariance(statistic.influence[None], statistic.shares)[0, 0])
+        seen = self.covariance(statistic.influence[None], statistic.shares)[0, 0]
+        return float(seen) + statistic.unseen
 
     @cached_property
     def _cells(self) -> Ints:

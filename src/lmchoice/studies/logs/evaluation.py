@@ -27,7 +27,7 @@ from lmchoice.results.evaluation.judged import Group, Judged
 from lmchoice.results.evaluation.thresholds import Thresholds
 from lmchoice.store.folder import RunFolder, open_folder
 from lmchoice.store.records import key_of
-from lmchoice.studies.surveys import pairwise
+from lmchoice.studies.surveys import pairwise, pairwise_report
 
 KIND = "evaluation"
 
@@ -131,7 +131,7 @@ class Evaluation:
     def _findings(self) -> list[str]:
         sentences = []
         for made in self.assessments[:_MOST_DESCRIBED]:
-            own = [*findings.sentences(made), *pairwise.sentences(made)]
+            own = [*findings.sentences(made), *pairwise_report.sentences(made)]
             if len(self.assessments) > 1 and own:
                 own = [f"{made.group.name}: {' '.join(own)}"]
             sentences += own
@@ -203,7 +203,7 @@ def report_of(evaluation: Evaluation) -> Report:
         "Metrics": list(sections.metric_parts(tables["metrics"])),
         "Confusion": list(sections.confusion_parts(made)),
         "Calibration": list(sections.reliability_parts(made)),
-        "Pairs": list(pairwise.parts(made)),
+        "Pairs": list(pairwise_report.parts(made)),
         "Review": review,
         "Rows": tabled("Every row, as it was read", tables["rows"], "rows", folded=True),
     }

@@ -9,7 +9,7 @@ from lmchoice.answers.distribution import BARELY_ANSWERED, LOW_MASS
 from lmchoice.answers.reader import MISSES
 from lmchoice.report.prose import counted
 from lmchoice.results.evaluation import findings as against_truth
-from lmchoice.studies.surveys import pairwise, wordings
+from lmchoice.studies.surveys import pairwise_report, wordings
 from lmchoice.studies.surveys.pools import EVERYONE
 from lmchoice.studies.surveys.results import SurveyResults
 from lmchoice.studies.surveys.tables import FACTORS, MOSTLY, Analysis
@@ -48,7 +48,7 @@ def findings(results: SurveyResults, analysis: Analysis) -> list[str]:
             sentences.append("Most rows were barely answered, so no finding covers them all.")
         else:
             if made := assessed.get((model, whole.decoding)):
-                sentences += [*against_truth.sentences(made), *pairwise.sentences(made)]
+                sentences += [*against_truth.sentences(made), *pairwise_report.sentences(made)]
             if pd.notna(whole.get("error_rate")):
                 sentences.append(f"Of all valid answers, {percent(whole.error_rate)} are wrong.")
         sentences += _distance(mostly_answered(own["questions"]), results.has_targets)

@@ -25,7 +25,14 @@ from lmchoice.report.prose import counted, versions
 from lmchoice.results.evaluation import sections as against_truth
 from lmchoice.results.evaluation.assessment import checks_of
 from lmchoice.store.folder import RunFolder
-from lmchoice.studies.surveys import figures, findings, measures, pairwise, thinking, thresholds
+from lmchoice.studies.surveys import (
+    figures,
+    findings,
+    measures,
+    pairwise_report,
+    thinking,
+    thresholds,
+)
 from lmchoice.studies.surveys.answer import Answer
 from lmchoice.studies.surveys.collect import PROMPTS_KEPT
 from lmchoice.studies.surveys.other_replies import said_instead
@@ -59,7 +66,7 @@ def build_report(folder: RunFolder) -> Report:
             *against_truth.confusion_parts(assessed),
             *against_truth.reliability_parts(assessed),
         ],
-        "Pairs": pairwise.parts(assessed),
+        "Pairs": pairwise_report.parts(assessed),
         "Questions": _questions(results, analysis, lead),
         "Groups": [
             *figures.scores(findings.mostly_answered(lead["groups"])),
