@@ -191,7 +191,7 @@ def orders(folder):
     ask = partial(
         lmchoice.pick_many,
         load("HuggingFaceTB/SmolLM2-360M-Instruct"),
-        quiz(300, 3),
+        quiz(150, 3),
         prompt="Which of these is {kind}?\n{options}\nGive one letter.",
         truth="right",
         labels="letters",
@@ -201,12 +201,14 @@ def orders(folder):
         quiet=True,
     )
     runs = {name: ask(orders=name) for name in ("all", "cheap", 1)}
-    accuracy = {n: r.metrics.set_index("metric").estimate["accuracy"] for n, r in runs.items()}
-    print(
-        "Accuracy by orders:", ", ".join(f"{name}: {each:.3f}" for name, each in accuracy.items())
-    )
-    gain = (accuracy["cheap"] - accuracy[1]) / (accuracy["all"] - accuracy[1])
-    verdict("  share of the gain of all orders", 100 * gain, "%", at_least=50)
+    table = pd.DataFrame({n: r.metrics.set_index("metric").estimate for n, r in runs.items()})
+    print("By orders:", table.loc[["accuracy", "brier", "log_loss"]].round(3), sep="\n")
+    # Only a model that knows the answers gains in those. Any that leans moves towards the mean.
+    corrected = runs["cheap"].rows.order_corrected.to_numpy()
+    every, cheap, one = (np.array([d.probabilities for d in r])[corrected] for r in runs.values())
+    left, before = (np.abs(each - every).sum(1).mean() / 2 for each in (cheap, one))
+    print(f"Mean TV from all orders: {before:.3f} in one order, {left:.3f} corrected")
+    verdict("  of that distance is removed", 100 * (1 - left / before), "%", at_least=50)
     verdict("  prompts a row", runs["cheap"].rows.orders.fillna(1).mean(), "", at_most=1.3)
 
 

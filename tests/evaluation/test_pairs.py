@@ -78,7 +78,7 @@ def test_a_survey_in_both_orders_recovers_a_planted_judge(tmp_path):
     frame["won"] = np.where(frame.a > frame.b, "A", "B")
     results = lmchoice.pick_many(
         Liker(position={0: 0.7}), frame, prompt="{likes}\n{options}", labels="letters",
-        orders="all", option_columns=["one", "two"], truth="won", out=tmp_path, quiet=True, **SYSTEMS,
+        orders="all", option_columns=["one", "two"], truth="won", out=tmp_path, **SYSTEMS,
     )  # fmt: skip
     found = results.metrics.set_index("metric").estimate
     assert found[["position_pull", "length_pull"]].tolist() == pytest.approx([0.7, 0.4], rel=0.03)

@@ -1,5 +1,7 @@
 """Surveys against the truth, in the layouts that benchmarks and panels have."""
 
+import zlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -187,6 +189,24 @@ def test_cheap_orders_take_out_a_planted_liking_for_few_prompts():
     found = figures(cheap).estimate
     assert found["accuracy"] > found["accuracy_given_order"] + 0.25
     assert any("not exact" in note for note in cheap.notes)
+
+
+@pytest.mark.slow
+def test_cheap_orders_get_most_of_the_gain_where_the_liking_varies_from_row_to_row():
+    class Moody(Liker):
+        def first_logits(self, text):
+            mood = np.random.default_rng(zlib.crc32(text.split("\n")[0].encode()))
+            self.position = dict(enumerate([1.2, 0, -0.6] + mood.normal(0, 0.3, 3)))
+            return super().first_logits(text)
+
+    one, cheap, every = (
+        figures(
+            ask(quiz(300), FRUIT, Moody(), truth="gold", orders=n, separate_labels=False)
+        ).estimate["accuracy"]
+        for n in (1, "cheap", "all")
+    )
+    assert every - one > 0.15
+    assert cheap - one > 0.6 * (every - one)
 
 
 def test_cheap_orders_leave_alone_what_they_cannot_correct():
