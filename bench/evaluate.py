@@ -3,15 +3,19 @@
 import random
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import yaml
 from scipy import stats
 from scipy.special import expit
 
 import lmchoice
 from bench.timing import COMMAND, run_parts, side_by_side, verdict, whole_cpu_seconds
 
+ROOT = Path(__file__).parents[1]
+LLMBAR = ROOT.parent / "shared" / "data" / "llmbar" / "pairs.jsonl"
 REPEATS = 1000
 CLASSES = {"truth": "label", "probabilities": {"yes": "p"}}
 SCORES = {"answer": "score", "truth": "human"}
@@ -184,32 +188,37 @@ def quiz(rows, size):
     return pd.DataFrame(lines)
 
 
-def orders(folder):
+def corrected_orders(ask, title):
     """One folder holds the three runs, so a prompt that they share is computed once."""
-    from bench.pick import load
-
-    ask = partial(
-        lmchoice.pick_many,
-        load("HuggingFaceTB/SmolLM2-360M-Instruct"),
-        quiz(150, 3),
-        prompt="Which of these is {kind}?\n{options}\nGive one letter.",
-        truth="right",
-        labels="letters",
-        prefill="Answer:",
-        separate_labels=False,
-        out=folder / "quiz",
-        quiet=True,
-    )
     runs = {name: ask(orders=name) for name in ("all", "cheap", 1)}
     table = pd.DataFrame({n: r.metrics.set_index("metric").estimate for n, r in runs.items()})
-    print("By orders:", table.loc[["accuracy", "brier", "log_loss"]].round(3), sep="\n")
-    # Only a model that knows the answers gains in those. Any that leans moves towards the mean.
+    print(f"{title}, by orders:", table.loc[["accuracy", "log_loss"]].round(3), sep="\n")
     corrected = runs["cheap"].rows.order_corrected.to_numpy()
     every, cheap, one = (np.array([d.probabilities for d in r])[corrected] for r in runs.values())
     left, before = (np.abs(each - every).sum(1).mean() / 2 for each in (cheap, one))
     print(f"Mean TV from all orders: {before:.3f} in one order, {left:.3f} corrected")
-    verdict("  of that distance is removed", 100 * (1 - left / before), "%", at_least=50)
     verdict("  prompts a row", runs["cheap"].rows.orders.fillna(1).mean(), "", at_most=1.3)
+    every, cheap, one = table.loc["log_loss"]
+    return (one - cheap) / (one - every)
+
+
+def orders(folder):
+    """In the quiz this model is at chance and hardly leans, so there is no gain to aim at."""
+    from bench.pick import MEDIUM, load
+
+    common = {"labels": "letters", "separate_labels": False, "out": folder / "quiz", "quiet": True}
+    ask = partial(lmchoice.pick_many, load(MEDIUM), **common)
+    text = "Which of these is {kind}?\n{options}\nGive one letter."
+    corrected_orders(
+        partial(ask, quiz(150, 3), prompt=text, truth="right", prefill="Answer:"), "Quiz"
+    )
+    if not LLMBAR.exists():
+        print(f"{LLMBAR} is absent, so its pairs are left out")
+        return
+    study = yaml.safe_load((ROOT / "examples" / "pairs" / "survey.yaml").read_text())
+    keys = {k: v for k, v in study.items() if k not in ("kind", "models", "table", "orders")}
+    gain = corrected_orders(partial(ask, LLMBAR, **keys), "LLMBar")
+    verdict("  of the gain of all orders in log loss", 100 * gain, "%", at_least=50)
 
 
 if __name__ == "__main__":

@@ -185,8 +185,10 @@ def test_calibration_finds_the_temperature_and_applies_to_new_rows(tmp_path):
     assert before.upper["calibrated_ece"] < before.lower["ece"]
     made.calibration.save(tmp_path / "c.json")
     new = verdicts(5, 50, sureness=2)
-    keywords = {"probabilities": {"no": "q", "yes": "p"}, "calibration": tmp_path / "c.json"}
-    applied = lmchoice.evaluate(new.assign(q=1 - new.p), **keywords).rows.calibrated_yes
+    keywords = {"probabilities": {"yes": "p"}, "calibration": tmp_path / "c.json"}
+    applied = lmchoice.evaluate(new, **keywords).rows.calibrated_yes
+    reverse = lmchoice.evaluate(new, options=["no", "yes"], **keywords).rows.calibrated_yes
+    np.testing.assert_allclose(reverse, applied)
     np.testing.assert_allclose(applied, verdicts(5, 50, sureness=1).p, atol=0.03)
     np.testing.assert_allclose(made.calibration.apply(np.c_[new.p, 1 - new.p])[:, 0], applied)
     with pytest.raises(InputError, match="calibration is for the options yes and no"):

@@ -196,7 +196,7 @@ def test_cheap_orders_get_most_of_the_gain_where_the_liking_varies_from_row_to_r
     class Moody(Liker):
         def first_logits(self, text):
             mood = np.random.default_rng(zlib.crc32(text.split("\n")[0].encode()))
-            self.position = dict(enumerate([1.2, 0, -0.6] + mood.normal(0, 0.3, 3)))
+            self.position = dict(enumerate(mood.normal([1.2, 0, -0.6], 0.3)))
             return super().first_logits(text)
 
     one, cheap, every = (

@@ -117,7 +117,7 @@ def _triage(made: Assessment) -> Iterator[str]:
         promise = f"an error rate of at most {line['max_error']:g}"
         if line["decided"]:
             yield (
-                f"With 95% confidence, rows with a confidence above {line['confidence_above']:.4g} "
+                f"With 95% confidence, rows with a confidence above {line['confidence_above']:.6g} "
                 f"have {promise}. That decides {counted(line['decided'], 'row')}, and leaves "
                 f"{line['to_review']:,} for a person."
             )

@@ -167,6 +167,11 @@ def top_answers(probabilities: Floats) -> tuple[Ints, Floats]:
     return np.where(ties == 1, probabilities.argmax(1), np.where(ties, TIED, NONE)), top
 
 
+def first_share(probabilities: Floats) -> Floats:
+    """Of each row's verdict on a pair: what goes to the first response, with half of any tie."""
+    return np.asarray((1 + probabilities[:, 0] - probabilities[:, 1]) / 2)
+
+
 def majority(votes: Ints) -> Ints:
     """For [rows, raters] classes: the commonest in each row. `NONE` if there is none, or a tie."""
     counts = np.stack([(votes == own[:, None]).sum(1) * (own != NONE) for own in votes.T], axis=1)

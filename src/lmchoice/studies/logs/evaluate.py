@@ -117,6 +117,8 @@ def evaluate(
         notes = [*dict.fromkeys(results.notes)]
     else:
         log = source if isinstance(source, pd.DataFrame) else Path(source)  # type: ignore[arg-type]
+        if options is None and wanted.calibration is not None:
+            reading = replace(reading, options=wanted.calibration.classes)
         _check_log(columns, reading, wanted)
         name = as_text(log.name) if isinstance(log, Path) else "the table"
         groups, notes = read_groups(log, columns, reading)

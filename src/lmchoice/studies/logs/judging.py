@@ -17,6 +17,7 @@ from lmchoice.results.evaluation.judged import (
     NONE,
     Group,
     Judged,
+    first_share,
     majority,
     mean_of_known,
 )
@@ -146,9 +147,10 @@ def _judged(log: Log, columns: Columns, labels: Labels) -> Judged:
 def _with_probabilities(
     judged: Judged, log: Log, columns: Columns, has_answers: bool, notes: list[str]
 ) -> Judged:
-    if _is_probability(judged) and judged.score is not None and judged.true_score is not None:
+    if judged.score is not None and _is_probability(judged):
         notes.append("The answers are taken as probabilities that the truth is 1.")
-        truth = np.nan_to_num(judged.true_score, nan=NONE).astype(np.int64)
+        true = judged.truth if judged.true_score is None else judged.true_score
+        truth = np.nan_to_num(true, nan=NONE).astype(np.int64)
         p = np.c_[1 - judged.score, judged.score]
         return replace(judged, classes=("0", "1"), truth=truth).with_probabilities(p)
     if not (columns.probabilities or columns.confidence):
@@ -172,9 +174,10 @@ def _with_probabilities(
 
 def _is_probability(judged: Judged) -> bool:
     """Fractions from 0 to 1, set against labels that are 0 or 1."""
-    if judged.classes or judged.score is None or judged.true_score is None:
+    if judged.classes or judged.score is None:
         return False
-    is_binary = np.isin(judged.true_score[judged.labelled], (0, 1)).all()
+    true = judged.true_score
+    is_binary = true is None or np.isin(true[judged.labelled], (0, 1)).all()
     return bool(is_binary and not ((judged.score < 0) | (judged.score > 1)).any())
 
 
@@ -182,6 +185,11 @@ def _probabilities(classes: Sequence[str], log: Log, columns: Mapping[str, str])
     """Given a valid answer, so a row's are scaled to sum to 1. Of two classes, one will do."""
     if len(log.replies) * len(classes) > MAX_CELLS:
         raise InputError(f"there are more than {MAX_CELLS:,} probabilities")
+    if len(classes) == 1:
+        raise InputError(
+            f"the labels have a single class, {quote(classes[0])}: give the others too, with "
+            f"{keyword('options', 'option')}"
+        )
     names, p = Names(classes), np.zeros((len(log.replies), len(classes)))
     places = [names.place(option) for option in columns]
     for place, path in zip(places, columns.values(), strict=True):
@@ -261,11 +269,11 @@ def _as_pairs(judged: Judged, log: Log, columns: Columns, swapped: Flags) -> Jud
         )
     answer, p = judged.answer, judged.probabilities
     answer = np.where(swapped & ((answer == 0) | (answer == 1)), 1 - answer, answer)
-    lead = np.where(judged.answered, (answer == 0).astype(float) - (answer == 1), np.nan)
+    share = np.select([answer == 0, answer == 1, judged.answered], [1, 0, 0.5], np.nan)
     if p is not None:
         p = np.where(swapped[:, None], p[:, [1, 0, *range(2, len(classes))]], p)
-        lead = lead if columns.answer else p[:, 0] - p[:, 1]
-    wins = np.where(np.c_[~swapped, swapped], (1 + lead[:, None]) / 2, np.nan)
+        share = share if columns.answer else first_share(p)
+    wins = np.where(np.c_[~swapped, swapped], share[:, None], np.nan)
     judged = replace(judged, answer=answer, probabilities=p, wins=wins)
     if columns.swapped:
         given = np.where(swapped, np.nan, judged.right)

@@ -113,6 +113,7 @@ class LabelReader:
     def read(self) -> Labels:
         labels = self._scores() if self._is_numeric() else self._classes()
         labels.notes += [*self._endings.notes, *self._check_unread(labels)]
+        labels.notes += _never_given(labels) if self._has_answers else []
         return labels
 
     @cached_property
@@ -120,7 +121,7 @@ class LabelReader:
         """The answers, if they are a few labels rather than replies."""
         texts = list(filter(None, dict.fromkeys(as_typed(text) for text, _, _ in self._replies)))
         is_bare = len(texts) <= _MOST_BARE and all(len(text.split()) <= 3 for text in texts)
-        return texts if is_bare and self._reading.extract is None else []
+        return texts if is_bare and self._has_answers and self._reading.extract is None else []
 
     def _is_numeric(self) -> bool:
         options, cells = self._reading.options, self._truths.filled or self._bare_answers
@@ -252,6 +253,15 @@ class LabelReader:
             )
         fate = "count as wrong in accuracy and kappa" if labels.classes else "are left out"
         return [f"{problem}. They {fate}."]
+
+
+def _never_given(labels: Labels) -> list[str]:
+    """It may be a slip of the pen, or the answers may be numbered from another start."""
+    unknown = np.setdiff1d(labels.truth, np.r_[labels.answer, NONE])
+    if not unknown.size or len(labels.classes) > _MOST_BARE:
+        return []
+    names = listed([quote(labels.classes[number]) for number in unknown], 5)
+    return [f"The judge never gives the label {names}. Check that it is not an unknown label."]
 
 
 def _scale_of(truths: Floats) -> tuple[str, ...]:

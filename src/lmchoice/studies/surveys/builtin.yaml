@@ -36,6 +36,7 @@ prompt: |-
   {options}
   Reply with one letter.
 # It may be messages too: [{role: user, content: ...}, {role: assistant, content: ...}, ...]
+# A list of texts gives wordings: each is put to every row, and the figures have their spread.
 system: null
 prefill: "Answer:"  # begins the reply
 raw: false          # true skips the chat template
@@ -57,7 +58,15 @@ reply: null
 # letters or numbers: the options are listed as "A. text", and the model answers with a label.
 labels: letters
 # all, or a number of balanced orders. Results are the mean over orders, and the order is audited.
+# cheap reorders a few rows, and corrects the rest by what those show.
 orders: all
+separate_labels: true  # false saves the prompts that tell a liking for a label from one for a line
+
+# For pairs of responses, or benchmarks with a column for each option:
+#   option_columns: [response_1, response_2]
+#   option_template: "<{label}>\n{option}\n</{label}>"    how the list shows each option
+#   tie: They are equally good     an option that stays last
+#   systems: [model_1, model_2]    who wrote each: gives win rates and ratings
 
 # Rows that share these columns are one questionnaire, with its earlier answers in context.
 respondent: []
@@ -72,6 +81,8 @@ groups: [home]
 # Targets can also be given apart from the rows:
 #   target: [60, 40]       for all of a question's rows together
 #   targets: shares.csv    with the columns question, option, share and any of the groups
+# A column of right answers or of people's scores, or one for each rater; and what rows share:
+#   truth: label           cluster: [item]
 # If a target such as 2 could name an option in two ways, say which:
 #   target_by: index0      or index1, letter or text
 # If your table has other names for the columns above:
@@ -85,6 +96,7 @@ decodings:
 max_tv: null          # from the target, for each question and group
 min_valid_mass: null  # for each question and group
 max_flip_rate: null   # over all rows
+min_accuracy: null    # against the truth; so are min_kappa, min_spearman and max_ece
 
 # A number, such as 10000: how many duplicates to expect in that many draws, under each setting.
 draws: null

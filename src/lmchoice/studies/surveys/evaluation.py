@@ -35,7 +35,7 @@ class Evaluated:
 def evaluated(results: SurveyResults, groups: Sequence[Group], tables: Tables) -> Evaluated:
     """`groups` has each model and setting, or none. `tables` has `rows` and `questions`."""
     survey, assessments, notes = results.survey, [], []
-    wanted = Wanted(thresholds=results.thresholds)
+    wanted = Wanted(thresholds=survey.thresholds)
     is_labelled = bool(groups) and bool(groups[0].judged.labelled.any())
     if is_labelled or survey.is_pairwise or wanted.thresholds.limits:
         assessments = [add_pairwise(assess(group, wanted)) for group in groups]

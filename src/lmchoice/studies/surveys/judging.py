@@ -9,7 +9,14 @@ import numpy as np
 
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.metrics import Floats, normalised
-from lmchoice.results.evaluation.judged import MAX_CELLS, NONE, Group, Judged, top_answers
+from lmchoice.results.evaluation.judged import (
+    MAX_CELLS,
+    NONE,
+    Group,
+    Judged,
+    first_share,
+    top_answers,
+)
 from lmchoice.results.intervals import Ints
 from lmchoice.studies.surveys.answer import Answer, credit
 from lmchoice.studies.surveys.forms import Form
@@ -115,7 +122,7 @@ class Verdicts:
             right = np.nan_to_num(credit(by_order, np.array(row.target)))
             self._right[setting, index] = right[0], np.nan if survey.is_cheap else right.mean()
         if survey.is_pairwise:
-            self._wins[setting, index, : len(by_order)] = (1 + by_order[:, 0] - by_order[:, 1]) / 2
+            self._wins[setting, index, : len(by_order)] = first_share(by_order)
 
     def groups(self, model: str) -> Iterator[Group]:
         survey = self._results.survey

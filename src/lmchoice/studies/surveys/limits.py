@@ -7,6 +7,7 @@ from math import prod
 from lmchoice.answers.orders import design_for
 from lmchoice.answers.question import MAX_REORDERED
 from lmchoice.errors import InputError
+from lmchoice.results.evaluation.judged import MAX_CELLS
 from lmchoice.studies.surveys import lists
 from lmchoice.studies.surveys.forms import Forms
 from lmchoice.studies.surveys.order_correction import EXTRA_PROMPTS
@@ -20,7 +21,8 @@ MAX_PROBABILITIES = 20_000_000
 def check_size(survey: Survey, sheet: Sheet, forms: Forms, models: int) -> None:
     """Every row counts as if it were put in every order asked for."""
     repeats, results, probabilities = models * len(survey.worded) * len(survey.settings), 0, 0
-    for size, rows in _rows_by_size(sheet, forms).items():
+    sizes = _rows_by_size(sheet, forms)
+    for size, rows in sizes.items():
         orders = survey.orders if 0 < size <= MAX_REORDERED else None  # or the row is refused
         if orders == "cheap":
             prompts = int(rows * (1 + EXTRA_PROMPTS))
@@ -29,7 +31,10 @@ def check_size(survey: Survey, sheet: Sheet, forms: Forms, models: int) -> None:
             prompts = rows * len(design_for(size, orders, separated).showings)
         results += repeats * prompts
         probabilities += repeats * prompts * size
+    # A threshold is checked on a table with room for the most options in every row.
+    padded = repeats * sheet.size * (max(sizes) + bool(survey.tie)) * bool(survey.thresholds.limits)
     for count, limit, what in (
+        (padded, MAX_CELLS, "probabilities to hold to a threshold"),
         (results, MAX_RESULTS, "distributions"),
         (probabilities, MAX_PROBABILITIES, "probabilities"),
     ):

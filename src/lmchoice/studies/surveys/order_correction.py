@@ -12,8 +12,9 @@ from dataclasses import replace
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from lmchoice.answers.audit import Audit
 from lmchoice.answers.distribution import Distribution
-from lmchoice.answers.metrics import Floats
+from lmchoice.answers.metrics import Floats, normalised, total_variation
 from lmchoice.answers.orders import fixing_option
 from lmchoice.errors import InputError
 from lmchoice.studies.surveys.forms import Form
@@ -22,10 +23,6 @@ from lmchoice.studies.surveys.schema import Survey
 EXTRA_PROMPTS = 0.3  # a row, at most
 
 _FEWEST, _MOST = 3, 200  # rows that are reordered, for each number of options
-_CORRECTED = (
-    "Rows that were put in one order are corrected for the liking for each line, which was "
-    "estimated from the reordered rows. Their probabilities are not exact."
-)
 
 
 def reordered_rows(survey: Survey, forms: Sequence[Form], keys: Sequence[str]) -> Iterator[int]:
@@ -49,30 +46,43 @@ def reordered_rows(survey: Survey, forms: Sequence[Form], keys: Sequence[str]) -
 class OrderCorrection:
     """Of one model, from its results for the reordered rows."""
 
-    def __init__(self, audited: Iterable[Distribution]) -> None:
-        logs = defaultdict(list)
-        for d in audited:
-            if d.audit and d.kind == "exact" and ((shares := d.audit.by_line) > 0).all():
-                logs[d.decoding, shares.shape[1]].append(np.log(shares).mean(0))
-        self._likings: dict[object, Floats] = {
-            key: np.mean(own, axis=0) for key, own in logs.items() if len(own) >= _FEWEST
-        }
+    def __init__(self, reordered: Iterable[Distribution]) -> None:
+        audits = defaultdict(list)
+        for d in reordered:
+            if d.audit and d.kind == "exact" and (d.audit.by_line > 0).all():
+                audits[d.decoding, d.question.movable].append(d.audit)
+        self._evening: dict[object, Floats] = {}  # what each line's probability is multiplied by
+        self._notes: dict[object, str] = {}
+        for key, own in audits.items():
+            if len(own) >= _FEWEST:
+                likings = np.mean([np.log(audit.by_line) for audit in own], axis=(0, 1))
+                self._evening[key] = np.exp(likings.min() - likings)
+                self._notes[key] = _note(own, self._evening[key], str(key[0]))
 
     def applied(self, d: Distribution) -> Distribution:
         """The result itself if it cannot be corrected. Valid mass, and a tie's share, stay."""
         moving = d.question.movable
-        likings = self._likings.get((d.decoding, moving))
-        is_fixed = fixing_option(d.question, asked=True)
-        if (
-            d.audit
-            or d.kind != "exact"
-            or likings is None
-            or is_fixed
-            or not d.joint[:moving].any()
-        ):
+        if d.audit or d.kind != "exact" or (key := (d.decoding, moving)) not in self._evening:
             return d
-        joint, evened = d.joint.copy(), d.joint[:moving] * np.exp(likings.min() - likings)
-        joint[:moving] = evened * (d.joint[:moving].sum() / evened.sum())
-        return replace(
-            d, joint=joint, prompt=replace(d.prompt, notes=(*d.prompt.notes, _CORRECTED))
-        )
+        if fixing_option(d.question, asked=True) or not d.joint[:moving].any():
+            return d
+        joint = d.joint.copy()
+        joint[:moving] = normalised(joint[:moving] * self._evening[key]) * joint[:moving].sum()
+        prompt = replace(d.prompt, notes=(*d.prompt.notes, self._notes[key]))
+        return replace(d, joint=joint, prompt=prompt)
+
+
+def _note(audits: Sequence[Audit], evening: Floats, setting: str) -> str:
+    """It says how well the correction does where that can be seen: a liking may not be steady."""
+    shown = np.array([each.options[: len(evening)] for each in audits[0].design.showings])
+    by_line = np.array([audit.by_line for audit in audits])
+    means = np.array([audit.preference["content"] for audit in audits])[:, shown]
+    before, after = (
+        total_variation(p, means).mean() for p in (by_line, normalised(by_line * evening))
+    )
+    return (
+        f"At {setting}, rows of {len(evening)} options that were put in one order are corrected "
+        f"for the liking for each line, so they are not exact. In the {len(audits):,} reordered "
+        f"rows, one order is {before:.3f} in TV from the mean over orders, and {after:.3f} once "
+        "corrected."
+    )

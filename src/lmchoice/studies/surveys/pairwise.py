@@ -12,7 +12,7 @@ import pandas as pd
 from lmchoice.answers.metrics import Floats
 from lmchoice.errors import InputError
 from lmchoice.results.evaluation.assessment import Assessment, Lines
-from lmchoice.results.evaluation.judged import NONE, Judged, mean_of_known
+from lmchoice.results.evaluation.judged import NONE, Judged, first_share, mean_of_known
 from lmchoice.results.intervals import Interval, Statistic, mean, sums_by
 from lmchoice.views.wording import quote
 
@@ -49,6 +49,8 @@ class _Pairs:
 
     def __init__(self, judged: Judged, wins: Floats) -> None:
         self._judged, self._mean_wins = judged, mean_of_known(wins)
+        if wins is judged.wins and judged.excludes and (p := judged.probabilities) is not None:
+            self._mean_wins = first_share(p)  # a survey's are averaged or corrected for order
         self.notes: list[str] = []
         known = ~np.isnan(wins) & (judged.weights > 0)[:, None]
         self.rows, order = np.nonzero(known)

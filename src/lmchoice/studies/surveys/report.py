@@ -21,7 +21,7 @@ from lmchoice.report.parts import (
     records,
     tabled,
 )
-from lmchoice.report.prose import counted, versions
+from lmchoice.report.prose import counted, shortened, versions
 from lmchoice.results.evaluation import sections as against_truth
 from lmchoice.results.evaluation.assessment import checks_of
 from lmchoice.store.folder import RunFolder
@@ -128,6 +128,8 @@ def _table(
     same = [
         c for c in ("model", "decoding", "kind", "reply") if c in frame and frame[c].nunique() == 1
     ]
+    if "mode" in frame:  # an option may be a whole response
+        frame = frame.assign(mode=frame["mode"].map(lambda text: shortened(text, 100), "ignore"))
     return tabled(caption, frame.drop(columns=same), name, folded=folded or len(frame) > _UNFOLDED)
 
 
@@ -219,6 +221,7 @@ def _order(
     ]
     audited = lead["rows"].astype({"worst_tv": float}).dropna(subset="worst_tv")
     worst = audited.nlargest(10, "worst_tv")
+    worst = worst.assign(worst_order=worst.worst_order.map(lambda text: shortened(text, 100)))
     shown = {"rows": worst.filter([*columns, *(f"{factor}_tv" for factor in FACTORS)])}
     yield from _table(
         f"The rows that order moves most, at {lead['rows'].decoding.iloc[0]}", shown, "rows"

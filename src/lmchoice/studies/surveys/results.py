@@ -11,7 +11,6 @@ import numpy as np
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.orders import shown_questions
 from lmchoice.answers.question import Question
-from lmchoice.results.evaluation.thresholds import Thresholds
 from lmchoice.results.intervals import Ints
 from lmchoice.runner.reading import read_averaged
 from lmchoice.store.folder import RunFolder
@@ -43,7 +42,6 @@ class SurveyResults:
         # The answers that an open search happened to find have no uniform to speak of.
         self.from_uniform = not (self.has_targets or self.has_truth or self.survey.open)
         scales = {form.scores and tuple(sorted(form.scores)) for form in self.forms}
-        self.thresholds = Thresholds.of(vars(self.survey), self.survey.hold_interval)
         self.has_one_scale = len(scales - {None}) == 1
 
     @cached_property

@@ -187,7 +187,7 @@ class Survey(Study):
                 "give `truth` or a target column, not both",
             ),
             (self.open and judging, "`open` has no options for a truth or a pair"),
-            (self.open and Thresholds.of(vars(self), False).limits, "`open` has no truth to meet"),
+            (self.open and self.thresholds.limits, "`open` has no truth to meet"),
             (len(self.option_columns) == 1, "`option_columns` names two or more columns"),
             (
                 self.option_columns and (self.options or self.options_file or self.range),
@@ -208,6 +208,11 @@ class Survey(Study):
             if is_wrong:
                 raise ValueError(problem)
         return self
+
+    @property
+    def thresholds(self) -> Thresholds:
+        """Those against the truth."""
+        return Thresholds.of(vars(self), self.hold_interval)
 
     @property
     def is_reordered(self) -> bool:

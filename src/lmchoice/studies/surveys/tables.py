@@ -110,7 +110,7 @@ def analyse(results: SurveyResults, kept: int = 0) -> Analysis:
     builders = {name: _Builder(each) for name, each in ({"rows": columns} | _COLUMNS).items()}
     analysis, unread, thinking, layout = Analysis(), UnreadReplies(), Thinking(), Layout(results)
     is_judged = not results.from_uniform or survey.is_pairwise or kept >= len(results.rows)
-    is_judged |= bool(results.thresholds.limits)
+    is_judged |= bool(survey.thresholds.limits)
     values: list[OptionValues] = []  # for each line of `rows`
     for model in results.models:
         lines = _Lines(builders, values, results, model["name"])
