@@ -126,6 +126,11 @@ def test_a_perfect_judge_still_has_intervals():
     assert found.lower.between(0.8, 0.95).all()
 
 
+def test_an_interval_from_few_rows_stays_within_what_is_possible():
+    found = figures(pd.DataFrame({"p": [0.99, 0.6], "truth": ["no", "yes"]}), **BY_P)
+    assert found.upper[["accuracy", "brier", "ece", "kappa"]].max() == 1
+
+
 def scored(seed, rows, labels, noise=0.5):
     random = np.random.default_rng(seed)
     truth = random.normal(3, 1, rows)

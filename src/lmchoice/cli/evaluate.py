@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from lmchoice.studies.logs.evaluation import Evaluation
 
 _MOST_LINES = 120  # of a table in the terminal
+_UNSHOWN = "group", "win_rate_lower", "win_rate_upper", "adjusted_lower", "adjusted_upper"
 
 
 def _column(text: str, *names: str) -> Any:
@@ -169,14 +170,16 @@ def _print_table(lines: list[dict[str, Any]]) -> None:
         return
     table, shown = Table(box=None, pad_edge=False), lines[:_MOST_LINES]
     groups = [name for name in lines[0]["group"] if len({e["group"][name] for e in lines}) > 1]
-    names = [name for name in dict.fromkeys(n for line in shown for n in line) if name != "group"]
+    names = [
+        name for name in dict.fromkeys(n for line in shown for n in line) if name not in _UNSHOWN
+    ]
     for name in groups:
         table.add_column(Text(printable(name)), overflow="fold")
     for name in names:
-        is_text = any(isinstance(line.get(name), str) for line in shown)
-        table.add_column(
-            name.replace("_", " "), justify="left" if is_text else "right", overflow="fold"
-        )
+        if any(isinstance(line.get(name), str) for line in shown):
+            table.add_column(name, overflow="fold")
+        else:
+            table.add_column(name.removeprefix("rating_"), justify="right", no_wrap=True)
     for line in shown:
         values = [*map(line["group"].get, groups), *(line.get(name, "") for name in names)]
         table.add_row(*(Text(printable(cell(value))) for value in values))

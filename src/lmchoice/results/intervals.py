@@ -36,6 +36,7 @@ class Statistic:
     scale: Scale = "plain"
     chance: float = 0.0  # of an `agreement`: the rate at which its value is 0
     unseen: float = 0.0  # variance that no row shows, such as a prior's
+    most: float = np.inf  # that it can be
 
     @property
     def rows(self) -> int:
@@ -148,7 +149,9 @@ class Clusters:
         if scale == "correlation":
             return _fisher(value, half, units)
         if scale == "positive" and value > 0:  # such means are skewed, and their logs less so
-            return value * np.exp(-half / value), value * np.exp(min(half / value, 50))
+            return value * np.exp(-half / value), np.minimum(
+                value * np.exp(min(half / value, 50)), statistic.most
+            )
         if scale == "share":
             return np.maximum(value - half, 0), np.minimum(value + half, 1)
         return value - half, value + half

@@ -1,5 +1,6 @@
 """Whether probabilities mean what they say: scoring rules, and the calibration error."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,9 @@ def scoring_rules(judged: Judged) -> Statistics:
     if (p := judged.probabilities) is None:
         return {}
     true = true_probabilities(judged)
-    squares = np.maximum((p**2).sum(1) - 2 * true + 1, 0) / (2 if p.shape[1] == 2 else 1)
-    rules = {"brier": mean(squares, judged.weights, "positive")}
+    most = 1 if p.shape[1] == 2 else 2
+    brier = mean(np.maximum((p**2).sum(1) - 2 * true + 1, 0) * most / 2, judged.weights, "positive")
+    rules = {"brier": brier and replace(brier, most=most)}
     if not (true == 0).any():
         rules["log_loss"] = mean(-np.log(true), judged.weights, "positive")
     return known(rules)

@@ -119,7 +119,7 @@ def _numbers(log: Log, path: str, what: str, most: float, *, blanks: bool = Fals
         raise log.table.error(
             values.index[place], f"{path} is {cell}; {what} is from 0 to {most:g}"
         )
-    return values.to_numpy(float)
+    return np.asarray(values, dtype=np.float64)
 
 
 def _judged(log: Log, columns: Columns, labels: Labels) -> Judged:

@@ -58,7 +58,7 @@ class _Pairs:
         self._weights = (judged.weights / np.maximum(known.sum(1), 1))[self.rows]
         self._columns: dict[str, Floats] = {}
         if wins.shape[1] > 1:
-            self._columns["position"] = 1.0 - 2 * order
+            self._columns["position"] = np.where(order, -1.0, 1.0)
         self._has_both_orders = len(set(order.tolist())) > 1
         if judged.lengths is not None:
             doublings = np.log2(np.maximum(judged.lengths[self.rows], 1))
@@ -101,7 +101,8 @@ class _Pairs:
             for title, terms in models.items():
                 contrast = np.r_[np.eye(count)[number] - 1 / count, np.zeros(len(terms))]
                 ends = judged.clusters.interval(self._statistic(terms, contrast, plays))
-                figures[title] = Interval(*(_MEAN_RATING + _ELO * np.array(ends[:3])), ends.n)
+                estimate, lower, upper = (_MEAN_RATING + _ELO * each for each in ends[:3])
+                figures[title] = Interval(estimate, lower, upper, ends.n)
             if rate.value in (0, 1) and models:
                 self.notes.append(
                     f"{quote(name)} wins or loses all, so only a prior bounds its rating."
