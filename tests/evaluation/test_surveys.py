@@ -1,5 +1,6 @@
 """Surveys against the truth, in the layouts that benchmarks and panels have."""
 
+import json
 import zlib
 
 import numpy as np
@@ -242,6 +243,29 @@ def test_a_panels_baseline_is_the_other_questions_mean_target():
     np.testing.assert_allclose(results.tables["questions"].baseline_tv, [0.3, 0.15, 0.45, np.nan])
     found = figures(results).estimate[["question_tv", "uniform_tv", "baseline_tv"]]
     assert found.tolist() == pytest.approx([0.7 / 3, 0.7 / 3, 0.3])
+
+
+def test_rows_with_shares_as_their_target_are_not_unlabelled():
+    frame = quiz(30)
+    blank, shares = (frame.assign(gold=[*frame.gold[:20], *[cell] * 10]) for cell in ("", "1|1|2"))
+    found = [figures(ask(each, FRUIT, truth="gold")).index for each in (blank, shares)]
+    assert ["corrected_mean" in names for names in found] == [True, False]
+
+
+@pytest.mark.slow
+def test_a_report_takes_wordings_ties_and_cheap_orders_together(tmp_path):
+    frame = pd.concat([PAIRS] * 4).assign(id=range(16), won=[*"ACBB"] * 4)
+    keys = {"prompt": ["{likes}\n{options}", "So: {likes}\n{options}"], "orders": "cheap"}
+    keys |= {"truth": "won", "systems": ["by_1", "by_2"], "min_accuracy": 0.9, "out": tmp_path}
+    results = ask(frame, liker=Liker(position={0: 4}), **PAIRWISE | keys)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["findings"][0].startswith("Over 2 wordings for liker, accuracy runs from")
+    assert [line["model"] for line in summary["thresholds"]] == [
+        f"liker [wording {n}]" for n in "12"
+    ]
+    corrected = results.rows[results.rows.order_corrected & (results.rows.likes != "same=3")]
+    assert set(corrected.accuracy) == {1}
+    assert results.tables["ratings"].rating_spread.max() == pytest.approx(0, abs=20)
 
 
 def test_two_runs_have_paired_differences():

@@ -101,7 +101,7 @@ def _differences(a: Results, b: Results, both: pd.DataFrame) -> dict[str, Any]:
             row_means(side.lines.iloc[chosen].assign(**alike))
             for side, chosen in zip((a, b), numbers, strict=True)
         )
-        del first["answered"]
+        first.pop("answered", None)
         if own.options.nunique() > 1 and not (a.judged and a.judged[0].judged.score is not None):
             first.pop("score", None)  # a mean over different scales means nothing
         ours, theirs = map(_judged_rows, (a, b), numbers)

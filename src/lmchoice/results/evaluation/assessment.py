@@ -152,7 +152,8 @@ def _correct(made: Assessment, judged: Judged, width: float | None) -> None:
     rated = judged.labelled
     if judged.rater_classes is not None:
         rated = rated | (judged.rater_classes != NONE).any(1)
-    found = [] if rated.all() else list(corrections(judged, rated))
+    has_unrated = bool((judged.weights[~rated] > 0).any())
+    found = list(corrections(judged, rated)) if has_unrated else []
     for option, correction in found:
         three = {
             "corrected_mean": correction.corrected,
@@ -170,7 +171,7 @@ def _correct(made: Assessment, judged: Judged, width: float | None) -> None:
             "The judge answers the labelled rows unlike the others, so they do not look like a "
             "random sample. If they are not one, the corrected mean is biased."
         )
-    if 0 < rated.sum() < min(FEWEST_CORRECTED, len(judged)):
+    if has_unrated and 0 < rated.sum() < FEWEST_CORRECTED:
         made.notes.append(
             f"Too few labelled rows for a corrected mean: it takes {FEWEST_CORRECTED}."
         )

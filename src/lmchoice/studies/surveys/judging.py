@@ -76,6 +76,9 @@ class Layout:
             fields["true_score"] = None if np.isnan(scores).all() else scores
             if all(row.ratings for row in rows):
                 fields["rater_scores"] = np.array([row.ratings for row in rows], dtype=float)
+        if self.results.has_truth and fields.get("true_score") is None:
+            # A row whose target is shares has no right answer, and is not waiting for a label.
+            fields["weights"] *= [row.target is None or row.has_right_answer for row in rows]
         if self.results.survey.is_pairwise:
             lengths = [list(map(len, forms[row.form].options[:2])) for row in rows]
             fields["lengths"] = np.array(lengths, dtype=float)
