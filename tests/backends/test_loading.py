@@ -20,6 +20,10 @@ import lmchoice
 from lmchoice import InputError, ModelError
 from lmchoice.backends.huggingface import hardware
 from lmchoice.backends.huggingface.checkpoint import Checkpoint
+from lmchoice.runner.cells import EmbedCell
+from lmchoice.runner.models import ModelRef
+from lmchoice.runner.runner import Runner, RunOptions
+from lmchoice.store.folder import passing_folder
 
 
 @pytest.fixture
@@ -209,3 +213,10 @@ def test_a_gated_or_missing_model_exits_2(tmp_path, name, message):
 
 def test_no_kernel_is_taken_from_the_hub(tiny_model):
     assert not tiny_model.network.use_kernels
+
+
+def test_the_runner_can_use_a_local_embedder():
+    model = ModelRef("sentence-transformers/all-MiniLM-L6-v2", embeds=True)
+    runner = Runner(passing_folder(), "auto", RunOptions(quiet=True, all_or_nothing=True))
+    [outcome] = runner.run([EmbedCell(model, "A text.")])
+    assert np.linalg.norm(runner.folder.records[outcome.records[0]]) == pytest.approx(1)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from lmchoice.answers.contract import Source
+from lmchoice.answers.contract import Capabilities, Source
 from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.huggingface.checkpoint import Checkpoint
 from lmchoice.errors import InputError, ModelError
@@ -22,6 +22,7 @@ _POOLINGS = ("mean_tokens", "cls_token", "lasttoken")
 class Embedder:
     """On the CPU in float32, a text at a time, so that a vector depends on its text alone."""
 
+    capabilities = Capabilities()
     meter = None
     parameters = 2 * 10**7  # only weighs its work in a progress bar
 
