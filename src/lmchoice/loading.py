@@ -34,7 +34,8 @@ def load(
             is, is left as it was found, and answers with the weights that it has at each call.
         tokenizer: A live model's transformers tokenizer.
         revision: A branch, tag or commit on the hub.
-        device: cpu, cuda, cuda:N or mps. auto takes a GPU if there is one.
+        device: cpu, cuda, cuda:N or mps. auto takes a GPU if there is one. Under auto or cuda, a
+            model that is too large for one GPU spans them all.
         precision: float32, bfloat16 or float16. auto takes float32 if it fits, or else bfloat16.
         trust_remote_code: Let a checkpoint's own Python code run.
         base_url: A served model's address.

@@ -5,12 +5,17 @@ from dataclasses import dataclass, field
 from lmchoice.answers.replies import RequestBudget
 from lmchoice.errors import InputError
 
-SERVICES = ("openai", "anthropic", "ollama", "vllm", "llamacpp")
+SERVICES = ("openai", "anthropic", "ollama", "vllm", "llamacpp", "systemone")
 
 
 def service_of(name: str) -> str | None:
     prefix, colon, _ = name.partition(":")
     return prefix if colon and prefix in SERVICES else None
+
+
+def arithmetic(precision: str) -> str:
+    """The floating-point type in a precision such as float16+awq-4bit."""
+    return precision.partition("+")[0]
 
 
 @dataclass(frozen=True)

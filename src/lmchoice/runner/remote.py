@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lmchoice.answers.contract import Backend, Source
-from lmchoice.backends.access import LoadOptions
+from lmchoice.backends.access import LoadOptions, arithmetic
 from lmchoice.backends.opening import open_model
 from lmchoice.cluster import Cluster, Needs
 from lmchoice.errors import InputError, ModelError
@@ -26,7 +26,8 @@ class RemoteBatch:
     @classmethod
     def of(cls, batch: Batch, model: Any, trust_remote_code: bool) -> "RemoteBatch":
         source, checkpoint = model.source, model.checkpoint
-        access = LoadOptions(checkpoint.commit, source.device, source.precision, trust_remote_code)
+        precision = arithmetic(source.precision)
+        access = LoadOptions(checkpoint.commit, source.device, precision, trust_remote_code)
         return cls(batch, source, checkpoint.location, access)
 
     def __call__(self) -> dict[str, Any]:
@@ -59,7 +60,7 @@ def needs(works: list[Work]) -> Needs:
     """What a worker must have, to hold any one of these models."""
     sources = [next(each.source for each in work.outcomes if each) for work in works]
     weights = max(
-        work.parameters * (4 if source.precision == "float32" else 2)
+        work.parameters * (4 if arithmetic(source.precision) == "float32" else 2)
         for work, source in zip(works, sources, strict=True)
     )
     batches = sum(work.count for work in works)

@@ -12,6 +12,8 @@ from lmchoice.answers.contract import Tokens
 from lmchoice.backends.chat import ChatTemplate, with_frozen_clock
 from lmchoice.backends.control_tokens import steers
 
+_TRIAL_TEXT = "Some words"
+
 
 class Codec:
     def __init__(self, tokenizer: Any) -> None:
@@ -82,7 +84,7 @@ def chat_template(tokenizer: Any) -> ChatTemplate | None:
     source = tokenizer.get_chat_template()
     frozen = with_frozen_clock(source)
 
-    def apply(turns: list[dict[str, str]], reply: bool, arguments: Mapping[str, object]) -> str:
+    def render(turns: list[Any], reply: bool, arguments: Mapping[str, object]) -> str:
         return str(
             tokenizer.apply_chat_template(
                 turns,
@@ -93,4 +95,22 @@ def chat_template(tokenizer: Any) -> ChatTemplate | None:
             )
         )
 
+    def writes_text(turns: list[Any]) -> bool:
+        try:
+            text = render(turns, False, {})
+        except Exception:  # a template is a program, and can raise anything
+            return False
+        return _TRIAL_TEXT in text and "'type'" not in text
+
+    trial = [{"role": "user", "content": _TRIAL_TEXT}]
+    needs_parts = not writes_text(trial) and writes_text(_in_parts(trial))
+
+    def apply(turns: list[dict[str, str]], reply: bool, arguments: Mapping[str, object]) -> str:
+        return render(_in_parts(turns) if needs_parts else turns, reply, arguments)
+
     return ChatTemplate(source, apply, frozen=True)
+
+
+def _in_parts(turns: list[dict[str, str]]) -> list[dict[str, Any]]:
+    """Some multimodal templates take a message only as a list of parts."""
+    return [{**turn, "content": [{"type": "text", "text": turn["content"]}]} for turn in turns]

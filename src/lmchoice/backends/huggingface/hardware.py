@@ -1,10 +1,12 @@
 """Which device and precision a model gets, and how much memory is free there."""
 
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
 
+from lmchoice.backends.access import arithmetic
 from lmchoice.errors import InputError, ModelError
 
 PRECISIONS = ("float32", "bfloat16", "float16")
@@ -24,16 +26,51 @@ def choose_device(name: str) -> torch.device:
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
-def choose_precision(name: str, parameters: int, free: float, precisions: tuple[str, ...]) -> str:
-    """The first of `precisions` in which the model fits in `free` bytes."""
+def choose_precision(
+    name: str, parameters: int, free: float, precisions: tuple[str, ...], packed: float = 0.0
+) -> str:
+    """The first of `precisions` in which `parameters`, and `packed` more bytes, fit in `free`."""
     for precision in precisions:
-        needed = parameters * getattr(torch, precision).itemsize + _WORKING_BYTES
-        if needed <= free:
+        if (needed := needed_bytes(parameters, precision, packed)) <= free:
             return precision
     raise ModelError(
         f"not enough memory for {name}: it needs about {needed / 1e9:.1f} GB in {precision}, "
         f"and {free / 1e9:.1f} GB is free (name a precision to try anyway)"
     )
+
+
+def needed_bytes(parameters: int, precision: str, packed: float) -> float:
+    return parameters * dtype_of(precision).itemsize + packed + _WORKING_BYTES
+
+
+def dtype_of(precision: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, arithmetic(precision))
+    return dtype
+
+
+def room_on_gpus(device: torch.device) -> dict[int, int]:
+    """The bytes of weights that each GPU has room for. Only plain `cuda` may span them."""
+    count = torch.cuda.device_count() if device == torch.device("cuda") else 0
+    free = {n: free_bytes(torch.device("cuda", n)) for n in range(count if count > 1 else 0)}
+    return {n: int(each - _WORKING_BYTES) for n, each in free.items() if each > _WORKING_BYTES}
+
+
+def free_in_all(device: torch.device) -> float:
+    """As if the GPUs that `device` may span were one."""
+    return sum(room_on_gpus(device).values()) + _WORKING_BYTES
+
+
+def placement(device: torch.device, needed: float) -> dict[str, Any]:
+    """Arguments of `from_pretrained`. Layers are spread only if one GPU lacks `needed` bytes."""
+    if device.type == "cpu":
+        return {}
+    if needed <= free_bytes(device) or not (room := room_on_gpus(device)):
+        return {"device_map": device}
+    return {"device_map": "balanced", "max_memory": room}
+
+
+def is_spread(network: Any) -> bool:
+    return len({weight.device for weight in network.parameters()}) > 1
 
 
 def release(device: torch.device) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 
 from lmchoice.answers.contract import Source
-from lmchoice.backends.huggingface import block_attention, borrowing, fingerprint
+from lmchoice.backends.huggingface import block_attention, borrowing, fingerprint, quantisation
 from lmchoice.backends.huggingface.checkpoint import end_tokens_in
 from lmchoice.backends.huggingface.local import LocalModel
 from lmchoice.backends.huggingface.passes import forward
@@ -71,7 +71,8 @@ class LiveModel(LocalModel):
         code = fingerprint.attached_code(network)
         effect = self._trial_logits() if code else None
         revision = f"xxh3:{fingerprint.digest(weights, text, attention, code, effect)}"
-        self._source = Source(self.name, "transformers", revision, self.precision, self.device.type)
+        precision = quantisation.recorded(self.precision, network.config)
+        self._source = Source(self.name, "transformers", revision, precision, self.device.type)
         tried_for = revision, [weight.device for weight in network.parameters()]
         if tried_for != self._tried_for:
             for name in _TRIED:

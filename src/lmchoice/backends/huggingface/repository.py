@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -95,11 +95,14 @@ class Repository:
                 return shards if len(shards) == len(names) else []
         return []
 
-    def read(self, reader: Any, what: str) -> Any:
-        """`reader` is a class of transformers that has `from_pretrained`."""
+    def read(self, reader: Any, what: str, how: Mapping[str, Any] | None = None) -> Any:
+        """`reader` is a class of transformers that has `from_pretrained`, which is given `how`."""
         with self.explaining(what):
             return reader.from_pretrained(
-                self.location, revision=self.commit, trust_remote_code=self.trust_remote_code
+                self.location,
+                revision=self.commit,
+                trust_remote_code=self.trust_remote_code,
+                **(how or {}),
             )
 
     @contextmanager
