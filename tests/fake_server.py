@@ -31,6 +31,7 @@ class Fake(ThreadingHTTPServer):
     Among the `quirks`, `efforts` and `types` are the values that the model takes for OpenAI's
     `reasoning_effort` and Anthropic's `thinking`; with none, the field is unknown. `describes` has
     Anthropic's card list them, `family` is Ollama's, and `budgets` says whether vLLM takes one.
+    `card` adds to the model's entry in the list, and `preamble` to what vLLM's template renders.
     """
 
     daemon_threads = True
@@ -49,6 +50,8 @@ class Fake(ThreadingHTTPServer):
             "describes": True,
             "family": "qwen3",
             "budgets": True,
+            "card": {},
+            "preamble": "",
         } | quirks
         self.seen, self.answered, self.lock = [], 0, threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -165,19 +168,22 @@ class Handler(BaseHTTPRequestHandler):
             types = {kind: {"supported": kind in quirks["types"]} for kind in kinds}
             card = {"id": "m", "capabilities": {"thinking": {"types": types}}}
             return self.send(*((200, card) if quirks["describes"] else error(404)))
+        if self.path == "/api/tags":
+            return self.send(200, {"models": []})
         root = getattr(self.server.brain, "folder", "/not/on/this/machine")
         card = {
             "id": "m",
             "owned_by": self.server.quirks["owner"],
             "root": root,
             "max_model_len": 256,
+            **quirks["card"],
         }
         return self.send(200, {"object": "list", "data": [card]})
 
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/tokenize":
-            return self.send(200, {"tokens": server.brain.oracle.cut(body["prompt"])})
+            return self.send(200, {"tokens": self.tokenize(body)})
         if self.path == "/api/show":
             details = {"family": server.quirks["family"]}
             return self.send(200, {"details": details, "model_info": {}})
@@ -199,6 +205,12 @@ class Handler(BaseHTTPRequestHandler):
             server.answered += 1
         return self.send(*(answer if isinstance(answer, tuple) else (200, answer)))
 
+    def tokenize(self, body):
+        brain = self.server.brain
+        if "prompt" in body:
+            return brain.oracle.cut(body["prompt"])
+        return [*brain.oracle.cut(self.server.quirks["preamble"]), *brain.tokens(body["messages"])]
+
     def write(self, prompt, settings, length, truncating, thinks=False):
         plain = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
         settings = (UNSENT if truncating else plain) | settings | {"thinks": thinks}
@@ -210,7 +222,7 @@ class Handler(BaseHTTPRequestHandler):
         owner, efforts = (self.server.quirks[name] for name in ("owner", "efforts"))
         if owner == "deepseek":
             return body.get("thinking") != {"type": "disabled"}
-        if owner in ("vllm", "llamacpp"):
+        if owner in ("vllm", "llamacpp", "sglang"):
             if "thinking_token_budget" in body and not self.server.quirks["budgets"]:
                 return error(400, message="thinking_token_budget needs a reasoning parser")
             return body.get("chat_template_kwargs", {}).get("enable_thinking", True)
@@ -254,7 +266,7 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(thinks := self.reasoning(body), tuple):
             return thinks
         is_deepseek = self.server.quirks["owner"] == "deepseek"
-        cap = body.get("max_tokens", 8192) if is_deepseek else body["max_completion_tokens"]
+        cap = body.get("max_tokens") or (8192 if is_deepseek else body["max_completion_tokens"])
         reply = self.write(body["messages"], body, cap, not own, thinks)
         refused = reply.finish == "refusal"
         choice = {
@@ -276,10 +288,15 @@ class Handler(BaseHTTPRequestHandler):
         reply = self.write(body["prompt"], body, body["max_tokens"], True)
         choice = {"text": reply.text, "finish_reason": reply.finish, "token_ids": reply.tokens}
         if count:
-            raw = reply.lists[0]
-            ids = (quirks["named"] and body.get("logprob_token_ids")) or np.argsort(-raw)[:count]
+            named = quirks["named"] and body.get("logprob_token_ids")
+            steps = list(zip(reply.tokens, reply.lists, strict=True))
             choice["logprobs"] = {
-                "top_logprobs": [{f"token_id:{t}": raw[t] for t in [reply.tokens[0], *ids]}]
+                "tokens": [f"token_id:{token}" for token, _ in steps],
+                "token_logprobs": [raw[token] for token, raw in steps],
+                "top_logprobs": [
+                    {f"token_id:{t}": raw[t] for t in [token, *(named or np.argsort(-raw)[:count])]}
+                    for token, raw in steps
+                ],
             }
         return {"model": "m", "choices": [choice]}
 
@@ -316,6 +333,21 @@ class Handler(BaseHTTPRequestHandler):
         }
 
     api_generate = api_chat
+
+    def v1_systemone(self, body):
+        """The brain is a function from a state and a question to the options' probabilities."""
+        answers = {}
+        for name, question in body["questions"].items():
+            shares = self.server.brain(body["state"], question)
+            top = max(shares, key=shares.get)
+            answers[name] = {
+                "type": "choice",
+                "choice": top,
+                "confidence": shares[top],
+                "probabilities": dict(sorted(shares.items())),
+            }
+        usage = {"input_tokens": 1, "output_tokens": 0}
+        return {"model": SERVED, "answers": answers, "usage": usage}
 
     def v1_embeddings(self, body):
         vectors = self.api_embed(body)["embeddings"]

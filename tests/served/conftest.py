@@ -12,20 +12,25 @@ import torch
 from fake_server import Brain
 from gguf_file import write_gguf
 
+from lmchoice.backends.served.vendors import KEY_VARIABLES
+
 KEY = "sk-test-4f9a1c77e2b05d36"
 
 
 @pytest.fixture(autouse=True)
 def keys(monkeypatch):
     """No test can meet a real key, or an address from the environment."""
-    for name in "OPENAI", "ANTHROPIC", "OLLAMA", "VLLM":
+    for name in "OPENAI", "ANTHROPIC", "OLLAMA", "VLLM", "TYPESAFE":
         monkeypatch.setenv(f"{name}_API_KEY", f"{KEY}-{name}")
+    for variable in KEY_VARIABLES.values():
+        monkeypatch.delenv(variable, raising=False)
     for name in (
         "OPENAI_BASE_URL",
         "ANTHROPIC_BASE_URL",
         "OLLAMA_HOST",
         "VLLM_BASE_URL",
         "LLAMACPP_BASE_URL",
+        "TYPESAFE_BASE_URL",
     ):
         monkeypatch.setenv(name, "http://127.0.0.1:9")
     monkeypatch.delenv("LLAMA_API_KEY", raising=False)

@@ -30,12 +30,8 @@ CASES = {
     "llama.cpp": ("llamacpp", None, "exact", "exact"),
     "vllm, whole vocabulary": ("vllm", {"owner": "vllm", "max_logprobs": 10**6}, "exact", "exact"),
     "vllm, named tokens": ("vllm", {"owner": "vllm"}, "exact", "sampled"),
-    "vllm, top 20": (
-        "vllm",
-        {"owner": "vllm", "named": False, "shows_end": True},
-        "bounded",
-        "sampled",
-    ),
+    "vllm, top 20": ("vllm", {"owner": "vllm", "named": False}, "bounded", "sampled"),
+    "sglang": ("openai", {"owner": "sglang", "max_logprobs": 0}, "sampled", "sampled"),
     "openai": ("openai", {}, "sampled", "sampled"),
     "openai, no lists": ("openai", {"max_logprobs": 0}, "sampled", "sampled"),
     "compatible": (

@@ -20,6 +20,9 @@ def test_each_turn_is_sent_in_order(brain, service):
         url = server.url + ("/v1" if service == "openai" else "")
         lmchoice.pick(lmchoice.load(f"{service}:m", base_url=url), MESSAGES, [1, 2], samples=1)
     body = server.seen[-1].body
+    if service == "vllm":
+        assert tuple(body["prompt"]) == brain.tokens(MESSAGES)
+        return
     system = [{"role": "system", "content": body["system"]}] if "system" in body else []
     assert system + body["messages"] == MESSAGES
 

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -53,12 +54,31 @@ class _Node:
         return sum(self.tokens.values()) + (self.end or 0) <= 1 + _ROUNDING
 
 
-def bounds(question: Question, replies: Iterable[Reply]) -> tuple[Floats, Floats] | None:
-    """The least and most that each option's joint probability can be; None without usable lists."""
+class Rule(Protocol):
+    """An event, as it bears on a reply so far."""
+
+    def possible(self, text: bytes) -> list[int]:
+        """The options that it could still give."""
+
+    def ended(self, text: bytes) -> int | None:
+        """The option that it gives if it ends here."""
+
+    def closed(self, text: bytes, piece: bytes) -> int | None:
+        """The option that it gives once `piece` is added, whatever follows."""
+
+
+def bounds(
+    question: Question, replies: Iterable[Reply], rule: Rule | None = None
+) -> tuple[Floats, Floats] | None:
+    """The least and most that each option's joint probability can be; None without usable lists.
+
+    They are for the question's own event, unless a `rule` gives another.
+    """
     root = _merge(replies)
     if root is None:
         return None
-    rule = _Natural(question) if question.stop is None else _Strict(question, question.stop)
+    if rule is None:
+        rule = _Natural(question) if question.stop is None else _Strict(question, question.stop)
     lower, unsettled = np.zeros((2, len(question.options)))
     pending: list[tuple[bytes, float, _Node | None]] = [(b"", 1.0, root)]
     while pending:
@@ -99,8 +119,6 @@ def _merge(replies: Iterable[Reply]) -> _Node | None:
 
 
 class _Strict:
-    """Each method gives, for a reply so far, the index of an option or None; or all that it may."""
-
     def __init__(self, question: Question, stop: Sequence[str]) -> None:
         names = names_of(question.options, question.aliases)
         self._owners = {text.encode(): i for name, i in names.items() for text in spellings(name)}

@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
     from torch import Tensor
 
+    from lmchoice.answers.branches import TokenEvent
     from lmchoice.answers.decoding import Decoding
     from lmchoice.answers.endings import Endings
-    from lmchoice.answers.question import Prompt
+    from lmchoice.answers.question import Prompt, Question
     from lmchoice.answers.replies import Reply, Request, RequestBudget
     from lmchoice.answers.tree import TokenTree
 
@@ -63,6 +64,8 @@ class Capabilities:
     can_search: bool = True  # it gives all logits cheaply, after thousands of unfinished replies
     supported_params: frozenset[str] = PROMPT_PARAMS | {p.name for p in PARAMETERS}
     max_temperature: float = math.inf
+    decides: bool = False  # it is a `Decides`
+    lists_tokens: bool = False  # its replies may come with top-k lists
 
 
 class Vocabulary(Protocol):
@@ -126,6 +129,24 @@ class Embeds(Protocol):
 
 
 @dataclass(frozen=True)
+class Decision:
+    """What a decision endpoint gives for one question."""
+
+    joint: list[float]  # for each option
+    served: str  # the model that answered
+
+
+class Decides(Backend, Protocol):
+    """A decision endpoint: it writes no reply, and gives a probability for each option."""
+
+    def posed(self, question: Question) -> Rendered:
+        """All that will be sent, as text. Refuses a question that it cannot be asked."""
+
+    def decisions(self, questions: Sequence[Question]) -> Iterator[list[tuple[int, Decision]]]:
+        """Lists of (a question's place, its answer), as they are ready."""
+
+
+@dataclass(frozen=True)
 class Generation:
     """A reply to write, or to go on with, until it ends or has `length` tokens."""
 
@@ -179,6 +200,16 @@ class Model(Backend, Protocol):
         self, prompt: Tokens, decoding: Decoding, length: int, *, count: int = 1, seed: int = 0
     ) -> list[Tokens]:
         """`count` real replies of at most `length` tokens, each with its end token if it ended."""
+
+
+class ServedModel(Model, Protocol):
+    """A source of logits that is sent requests for them."""
+
+    def requests_for(self, event: TokenEvent, decodings: Collection[Decoding]) -> tuple[int, bool]:
+        """How many requests would read every branch of `event`, and whether that is certain."""
+
+    def narrowed(self, decodings: Collection[Decoding]) -> ServedModel:
+        """The same server, whose logits need be right only under `decodings`."""
 
 
 class SamplingModel(Model, Protocol):

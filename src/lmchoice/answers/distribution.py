@@ -78,6 +78,7 @@ class Distribution:
     estimate: Estimate | None = None  # if estimated
     think_budget: int | None = None  # if estimated after thinking
     smaller_budgets: tuple[Distribution, ...] = ()  # from the same traces, cut shorter
+    by_first_token: bool = False  # if bounded: a reply counts once it has begun just one option
 
     def __post_init__(self) -> None:
         self.joint.flags.writeable = False
@@ -264,6 +265,7 @@ class Distribution:
                 "joint_upper": self.ceiling.tolist(),
                 "valid_mass_upper": self.valid_mass_upper,
                 "tv_bounds": self.tv_bounds,
+                **({"by_first_token": True} if self.by_first_token else {}),
                 **(asdict(self.search) if self.search else {}),
             }
         return {}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+from lmchoice.answers import first_token
 from lmchoice.answers.bounds import bounds
 from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
@@ -27,11 +28,7 @@ def from_replies(
 ) -> Distribution:
     """Sampled, unless `may_bound` and the replies' top-k lists say more than their counts do."""
     sample = _sample(question, Reader(question), replies)
-    served = ", ".join(sorted({reply.served for reply in replies} - {""}))
-    source = replace(source, revision=source.revision or served)
-    if ", " in served:
-        prompt = replace(prompt, notes=(*prompt.notes, f"More than one model answered: {served}."))
-    prompt = replace(prompt, notes=(*prompt.notes, *sorted({r.note for r in replies} - {""})))
+    source, prompt = _as_served(source, prompt, replies)
     joint = sample.counts / sample.size
     sampled = Distribution(question, joint, decoding, "sampled", source, prompt, sample=sample)
 
@@ -43,6 +40,28 @@ def from_replies(
         if consistent and lower.any() and (upper - lower).sum() < (most - least).sum() / 2:
             return replace(sampled, joint=lower, kind="bounded", ceiling=upper, sample=None)
     return sampled
+
+
+def from_first_token(
+    question: Question, decoding: Decoding, source: Source, prompt: Rendered, reply: Reply
+) -> Distribution:
+    """Bounded, from the top-k lists of one reply that `first_token.settles`."""
+    lower, upper = first_token.bounds_from(question, reply)
+    source, prompt = _as_served(source, prompt, [reply])
+    prompt = replace(prompt, notes=(*prompt.notes, first_token.NOTE))
+    return Distribution(
+        question, lower, decoding, "bounded", source, prompt, ceiling=upper, by_first_token=True
+    )
+
+
+def _as_served(
+    source: Source, prompt: Rendered, replies: Sequence[Reply]
+) -> tuple[Source, Rendered]:
+    """With the model that gave the replies, and their notes."""
+    served = ", ".join(sorted({reply.served for reply in replies} - {""}))
+    mixed = [f"More than one model answered: {served}."] if ", " in served else []
+    notes = *prompt.notes, *mixed, *sorted({reply.note for reply in replies} - {""})
+    return replace(source, revision=source.revision or served), replace(prompt, notes=notes)
 
 
 def from_scored(

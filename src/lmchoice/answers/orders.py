@@ -69,6 +69,7 @@ def shown_questions(
                 prompt=prompt,
                 options=answers,
                 meanings=meanings,
+                lines=permutation.options,
                 labels=None,
                 orders=None,
             )

@@ -19,6 +19,7 @@ class Plan:
     prompt: Rendered
     event: TokenEvent
     context: int  # the most tokens that the model can read
+    requests: tuple[int, bool] = 0, True  # if served: how many it takes, and whether that is sure
 
     @property
     def is_natural(self) -> bool:
@@ -55,8 +56,9 @@ class Plan:
     @property
     def cost(self) -> Cost:
         """For a server, which is asked about each branch in turn."""
-        count = self.branches
-        return Cost(count, count * len(self.prompt.tokens), count, count if self.is_natural else 0)
+        count, is_sure = self.requests
+        guessed = count if self.is_natural or not is_sure else 0
+        return Cost(count, count * len(self.prompt.tokens), count, guessed)
 
 
 def plan(model: Model, question: Question) -> Plan:

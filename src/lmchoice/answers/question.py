@@ -203,6 +203,7 @@ class Question:
     aliases: Aliases = ()  # from `as_aliases`
     extract: str | None = None  # where a reply holds its answer: a pattern, or json:KEY
     reply: ReplyMode | None = None  # whether the answer must open the reply; None by default
+    lines: tuple[int, ...] = ()  # if the prompt lists the options: which one each line has
 
     def __post_init__(self) -> None:
         if self.labels is not None or self.orders is not None:

@@ -47,6 +47,7 @@ class Request:
     default_cap: DefaultCap | None = None  # if `max_tokens` is no choice of the user's
     think_budget: int | None = None  # if the model may think: tokens for that, beyond `max_tokens`
     answer_tokens: int = CAPS["short"]  # for what follows a cue
+    held_back: int = 0  # replicates that are sent only if this one's lists do not bound the answer
 
     @property
     def own_seed(self) -> int:
@@ -99,6 +100,7 @@ class Sampling:
     think_budgets: tuple[int, ...] = (DEFAULT_THINK_BUDGET,)  # from `as_budgets`
     margin: float | None = None  # free replies are taken until no interval's half is wider
     max_replies: int | None = None
+    first_only: bool = False  # the other replicates are held back
 
     def __post_init__(self) -> None:
         limits = {"samples": (1, MAX_SAMPLES), "seed": (0, 2**63), "max_tokens": (1, 1_000_000)}
@@ -152,6 +154,8 @@ class Sampling:
             question.prompt, decoding, length, self.seed, 0, top_logprobs, default, budget
         )
         first = replace(first, answer_tokens=max(first.answer_tokens, longest + 12))
+        if self.first_only:
+            return [replace(first, held_back=count - 1)]
         return [replace(first, replicate=number) for number in range(self.samples or count)]
 
 
@@ -180,15 +184,22 @@ class Cost:
     estimated_requests: int = 0  # so many of `requests` are a guess: they depend on the answers
     local_replies: int = 0  # free replies that a local model may have to write; more if short
     local_tokens: int = 0  # the most in all of them
+    contingent_requests: int = 0  # so many of `requests` are saved where one reply gives bounds
 
     @classmethod
     def of(cls, requests: list[Request]) -> "Cost":
         def size(prompt: Prompt) -> int:  # four bytes a token, and the chat template's own
             return prompt.size_in_bytes // 4 + 12 + 5 * len(prompt.history)
 
-        inputs = sum(size(request.prompt) for request in requests)
-        outputs = sum(request.max_tokens + (request.think_budget or 0) for request in requests)
-        return cls(len(requests), inputs, outputs)
+        inputs = sum((1 + r.held_back) * size(r.prompt) for r in requests)
+        outputs = sum((1 + r.held_back) * (r.max_tokens + (r.think_budget or 0)) for r in requests)
+        held_back = sum(request.held_back for request in requests)
+        return cls(len(requests) + held_back, inputs, outputs, contingent_requests=held_back)
+
+    @property
+    def first_requests(self) -> int:
+        """Those that are sent whatever the replies are."""
+        return self.requests - self.contingent_requests
 
     @property
     def local(self) -> "Cost":
@@ -205,6 +216,12 @@ class Cost:
             return (
                 f"no requests, but about {self.local_replies:,} replies sampled here if they go "
                 f"free, with at most {self.local_tokens:,} tokens"
+            )
+        if self.contingent_requests:
+            return (
+                f"at most {self.requests:,} requests ({self.first_requests:,} if first tokens "
+                f"settle the answers), about {self.input_tokens:,} input tokens, at most "
+                f"{self.max_output_tokens:,} output tokens"
             )
         about = "about " if self.estimated_requests else ""
         return (

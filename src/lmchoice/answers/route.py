@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
-from lmchoice.answers.contract import Backend, Model, Rendered
+from lmchoice.answers.contract import Backend, Model, Rendered, ServedModel
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.plan import Plan, plan
 from lmchoice.answers.question import Question
@@ -48,7 +48,11 @@ def route(
     if is_free:
         estimated = {d: backend.preview(sampling.requests(question, d, 1)[0]) for d in scored}
         return Route(None, (), estimated, previews)
-    return Route(plan(cast(Model, backend), question) if scored else None, scored, {}, previews)
+    planned = plan(cast(Model, backend), question) if scored else None
+    if planned and backend.capabilities.served:
+        requests_taken = cast(ServedModel, backend).requests_for(planned.event, scored)
+        planned = replace(planned, requests=requests_taken)
+    return Route(planned, scored, {}, previews)
 
 
 def check_search(backend: Backend, question: Question, settings: int, sampling: Sampling) -> None:

@@ -22,6 +22,8 @@ _RESERVED = {
     *("messages", "conversation", "add_generation_prompt", "continue_final_message"),
     *("chat_template", "tokenize", "padding", "truncation", "max_length"),
 }
+_CLOCKS = "strftime_now", "date_string", "datetime"  # llama.cpp supplies all three
+_OWN_DATE = re.compile(r"""set\s+date_string\s*=\s*["']([^"']+)["']""")
 _MARK = "LMCHOICEMARK"  # a text that no template alters, to find where content lands
 
 
@@ -37,6 +39,7 @@ class ChatTemplate:
         self._names = set(re.findall(r"\w+", " ".join(blocks))) - _RESERVED
         self._render = apply
         self._frozen = frozen
+        self._date = {} if frozen else _fixed_date(source, self._names)
         self._is_harmony = "<|channel|>" in source and "<|start|>" in source
 
     def render(self, prompt: Prompt) -> tuple[str, list[str]]:
@@ -53,9 +56,10 @@ class ChatTemplate:
         text = self._apply(prompt.turns, arguments)
 
         notes = []
-        if "strftime_now" in self._names and not self._frozen:
-            notes.append("The server's chat template may put today's date in the prompt.")
-        elif "strftime_now" in self._names and self._text_has_date(text, prompt):
+        has_clock = not self._names.isdisjoint(_CLOCKS)
+        if has_clock and not self._frozen and _adds_year(text, prompt, datetime.now()):
+            notes.append("The server's chat template puts today's date in the prompt.")
+        elif has_clock and _adds_year(text, prompt, TEMPLATE_DATE):
             notes.append(f"The chat template's date is fixed at {TEMPLATE_DATE:%Y-%m-%d}.")
         if prompt.think or not (skip := self._past_thinking(text, prompt.prefill)):
             return text, notes
@@ -88,14 +92,12 @@ class ChatTemplate:
         switches = dict.fromkeys(self._names.intersection(THINKING_SWITCHES), False)
         try:
             return self._render(
-                [turn._asdict() for turn in messages], reply, {**switches, **arguments}
+                [turn._asdict() for turn in messages],
+                reply,
+                {**switches, **self._date, **arguments},
             )
         except Exception as error:  # a template is a program, and can raise anything
             raise InputError(f"this model's chat template refused the prompt: {error}") from error
-
-    def _text_has_date(self, text: str, prompt: Prompt) -> bool:
-        year = str(TEMPLATE_DATE.year)
-        return text.count(year) > sum(turn.content.count(year) for turn in prompt.turns)
 
     def _check_names(self, arguments: Mapping[str, object]) -> None:
         for name in arguments:
@@ -131,6 +133,20 @@ class ChatTemplate:
                     f"this model's chat template drops message {len(system) + place + 1}, an "
                     f"earlier turn of the {role}: put the earlier turns in the prompt instead"
                 )
+
+
+def _fixed_date(source: str, names: set[str]) -> dict[str, str]:
+    """The `date_string` that a local model would get. Without one, llama.cpp gives today's."""
+    if "date_string" not in names:
+        return {}
+    own = None if "strftime_now" in names else _OWN_DATE.search(source)
+    return {"date_string": own[1] if own else f"{TEMPLATE_DATE:%d %b %Y}"}
+
+
+def _adds_year(text: str, prompt: Prompt, date: datetime) -> bool:
+    """Whether the template put that year in `text`."""
+    given = "\n".join([*(turn.content for turn in prompt.turns), repr(prompt.template_args)])
+    return text.count(str(date.year)) > given.count(str(date.year))
 
 
 def lets_think(prompt: Prompt) -> bool:

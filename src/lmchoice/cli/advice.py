@@ -41,6 +41,8 @@ def continued_detours(model: Model, d: Distribution) -> list[Detour]:
 
 def remedies(d: Distribution, detours: list[Detour]) -> list[str]:
     """Changes to the command that should raise valid mass."""
+    if d.source.backend == "systemone":
+        return ["Ask for one of the options and nothing else, or serve a decision model."]
     openings = [each.text for each in detours if not each.after_answer]
     reply = d.prompt.text.rpartition(d.question.prompt.text.strip())[2]
     if any(_THOUGHT.search(text) for text in (reply, *openings[:1])):

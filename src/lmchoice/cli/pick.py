@@ -26,7 +26,7 @@ def pick(
         Argument(
             metavar="MODEL",
             help="A Hugging Face id or folder; or openai:NAME, anthropic:NAME, ollama:NAME, "
-            "vllm:NAME or llamacpp:NAME.",
+            "vllm:NAME, llamacpp:NAME or systemone:NAME.",
         ),
     ],
     prompt: Annotated[str | None, Argument(metavar="PROMPT", help="The user's message.")] = None,

@@ -12,6 +12,7 @@ from lmchoice.answers.replies import DEFAULT_SAMPLES, Request, Sampling
 from lmchoice.runner.models import ModelRef
 
 GENERATIONS_A_RECORD = 100
+FIRST = "first-"  # before a reply's key: the result is bounded by the first reply alone
 
 
 class Showing(NamedTuple):
@@ -19,6 +20,16 @@ class Showing(NamedTuple):
 
     showing: int = 0
     orders: int = 1  # the result is the mean of so many of the first
+
+
+def by_question(showings: Mapping[int, Showing]) -> list[list[int]]:
+    """The places of each question's cells. `showings` has each cell's, by its place, in order."""
+    questions: list[list[int]] = []
+    for place, each in showings.items():
+        if each.showing == 0:
+            questions.append([])
+        questions[-1].append(place)
+    return questions
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class Outcome:
     """What a cell asked, and where its records are.
 
     An AskCell has a key for each setting. One that begins with "reply" stands for `replies`
-    records, named by `record_keys`.
+    records, and one that begins with `FIRST` for the first of them. `record_keys` names them.
     """
 
     source: Source
@@ -94,4 +105,6 @@ class Outcome:
 
 
 def record_keys(key: str, replies: int) -> list[str]:
+    if key.startswith(FIRST):
+        return record_keys(key.removeprefix(FIRST), 1)
     return [f"{key}-{number}" for number in range(replies)] if key.startswith("reply") else [key]

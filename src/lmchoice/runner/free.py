@@ -14,7 +14,7 @@ from lmchoice.answers.free.estimate import Scored, ScoredReply
 from lmchoice.answers.from_replies import from_scored
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Reply
-from lmchoice.runner.cells import AskCell, Cell, Outcome
+from lmchoice.runner.cells import AskCell, Cell, Outcome, by_question
 from lmchoice.store.records import Records
 
 
@@ -70,14 +70,8 @@ def going_free(
     Each is asked again, under the settings that need it. All orders of a question go together, by
     their mean. A question whose exact result is not stored yet is taken to go free.
     """
-    questions: list[list[int]] = []
-    for place, outcome in outcomes.items():
-        if outcome.auto is not None:
-            if outcome.auto.showing == 0:
-                questions.append([])
-            questions[-1].append(place)
     later = {}
-    for places in questions:
+    for places in by_question({p: o.auto for p, o in outcomes.items() if o.auto is not None}):
         keys, auto = [outcomes[place].keys for place in places], outcomes[places[0]].auto
         assert auto is not None
         exact = [number for number, key in enumerate(keys[0]) if key.startswith("exact")]

@@ -98,6 +98,11 @@ def check_keys(source: Source, planned: Plan, cell: CheckCell) -> tuple[str, ...
     )
 
 
+def decision_key(source: Source, posed: Rendered, question: Question) -> str:
+    """The text holds all that is sent. The record follows the order of the options."""
+    return key_of("decision", [_weights(source), posed.text, question.options])
+
+
 def embedding_key(source: Source, text: str) -> str:
     return key_of("embedding", [_weights(source), text])
 

@@ -11,10 +11,10 @@ from lmchoice.answers.contract import Rendered, Source
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.detours import Detour
 from lmchoice.answers.distribution import Distribution
-from lmchoice.answers.from_replies import from_replies
+from lmchoice.answers.from_replies import from_first_token, from_replies
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import Reply
-from lmchoice.runner.cells import AskCell, Outcome, record_keys
+from lmchoice.runner.cells import FIRST, AskCell, Outcome, record_keys
 from lmchoice.runner.free import read_free
 from lmchoice.runner.searches import with_bounds
 from lmchoice.store.records import Records
@@ -90,6 +90,13 @@ def _read(
         if key.startswith("reply"):
             replies = list(map(Reply.from_dict, stored))
             d = from_replies(question, decoding, source, prompt, replies, may_bound=may_bound)
+        elif key.startswith(FIRST):
+            d = from_first_token(question, decoding, source, prompt, Reply.from_dict(stored[0]))
+        elif key.startswith("decision"):
+            served = replace(source, revision=stored[0]["served"])
+            d = Distribution(
+                question, np.array(stored[0]["joint"]), decoding, "exact", served, prompt
+            )
         elif key.startswith("free"):
             d = read_free(stored[0], question, decoding, source, prompt)
         else:

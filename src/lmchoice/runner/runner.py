@@ -109,9 +109,9 @@ class Runner:
             meter = self._meters.get(label, self.options.access.meter)
             planned[id(meter)] = meter, planned.get(id(meter), (meter, Cost()))[1] + cost
         for meter, cost in planned.values():
-            meter.check_unasked(cost.requests)
+            meter.check_unasked(cost.first_requests)
             if self.options.all_or_nothing:
-                meter.check_room(cost.requests - cost.estimated_requests)
+                meter.check_room(cost.first_requests - cost.estimated_requests)
 
     def nothing_ran(self) -> ModelError:
         is_kept = self.has_bought and self.folder.is_on_disk
@@ -154,11 +154,21 @@ class Runner:
             self.expect(works)
         for work in (work for work in works.values() if work.ref.label not in self.failures):
             with self.isolating(work.ref):
-                work.plan(model := self.open(work.ref))
+                self._check_digest(model := self.open(work.ref))
+                work.plan(model)
                 if not work.count:
                     work.go_free(model)
         self.works = list(works.values())
         return self.works
+
+    def _check_digest(self, model: Backend) -> None:
+        """A served reply's key has the model's name, which can be given to another model."""
+        for key, digest in _digest_record(model).items():
+            if key in self.folder.records and (before := self.folder.records[key]) != digest:
+                raise ModelError(
+                    f"{model.source.model} is not the model that this folder's replies are from: "
+                    f"its digest was {before[:12]}, and is now {digest[:12]}. Use a new folder"
+                )
 
     def _go_free(self, work: Work) -> bool:
         """Whether there is more to compute, now that the direct results are in."""
@@ -184,10 +194,10 @@ class Runner:
             scratch = (
                 stack.enter_context(self.folder.scratch()) if self.options.free_weights else None
             )
-            chosen = {}
+            chosen = _digest_record(model)
             if work.ref.loaded is None:  # the user's own model stays as it is
                 stack.callback(model.unload)
-                chosen = self._announce(model)
+                chosen |= self._announce(model)
             model.load(scratch)
             self.progress.restart_clock()
             self._store_batches(work, model, chosen)
@@ -195,8 +205,9 @@ class Runner:
                 self._store_batches(work, model, chosen)
 
     def _store_batches(self, work: Work, model: Backend, chosen: dict[str, str]) -> None:
+        narrowed = work.narrowed(model)
         for batch in work.batches(model):
-            for share, records in batch.compute(model):
+            for share, records in batch.compute(narrowed):
                 self.folder.records.put(records | chosen)
                 self.has_bought |= work.ref.is_served
                 self.progress.advance(share * work.parameters * batch.tokens)
@@ -252,6 +263,12 @@ class Runner:
 def _outcomes(works: list[Work], count: int) -> list[Outcome | None]:
     finished = {place: outcome for work in works for place, outcome in work.finished()}
     return [finished.get(place) for place in range(count)]
+
+
+def _digest_record(model: Backend) -> dict[str, str]:
+    if not (digest := getattr(model, "digest", "")):
+        return {}
+    return {key_of("digest", [model.source.model, model.source.endpoint]): digest}
 
 
 def _precision_key(model: Backend) -> str | None:

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-from lmchoice.answers.contract import Backend
+from lmchoice.answers.contract import Backend, ServedModel
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.replies import Cost
 from lmchoice.errors import ModelError
+from lmchoice.runner import first_replies
 from lmchoice.runner.batches import Batch, Preparation
 from lmchoice.runner.cells import AskCell, Cell, Outcome
+from lmchoice.runner.decision_endpoints import DecisionPreparation
 from lmchoice.runner.free import going_free
 from lmchoice.runner.models import ModelRef
 from lmchoice.store.folder import RunFolder
@@ -32,6 +34,8 @@ class Work:
     _later: list[list[int]] = field(default_factory=list)  # windows to plan again in their turn
     _direct: dict[int, Outcome] = field(default_factory=dict)  # all, once some have gone free
     _settings: dict[int, tuple[Decoding, ...]] = field(default_factory=dict)  # theirs, before
+    _on_trial: set[int] = field(default_factory=set)  # those with all but one reply held back
+    _decodings: set[Decoding] = field(default_factory=set)  # of all its cells
 
     def plan(self, model: Backend) -> None:
         """Reads no weights and spends nothing. If any cell is refused, there is no work."""
@@ -53,15 +57,35 @@ class Work:
         self.size = tokens * self.parameters
 
     def go_free(self, model: Backend) -> bool:
-        """Once the batches are done: plan the free replies that their results call for, if any."""
+        """Once the batches are done: plan the replies that their results call for, if any."""
+        later = self._judge_first_replies()
         outcomes = {p: each for p, each in zip(self.places, self.outcomes, strict=False) if each}
-        if later := going_free(self.cells, outcomes, self.folder.records):
+        if later := later or going_free(self.cells, outcomes, self.folder.records):
             self._direct = outcomes
             self._settings = {p: cast(AskCell, self.cells[p]).decodings for p in later}
             self.cells, self.places, self.outcomes = later, list(later), []
             self._first, self._later = [], []
             self.plan(model)
         return bool(later and self.count)
+
+    def _judge_first_replies(self) -> dict[int, AskCell]:
+        """Mark the outcomes that one reply bounds. Gives the cells that need the other replies."""
+        if not self._on_trial:
+            return {}
+        tried = {
+            place: outcome
+            for place, outcome in zip(self.places, self.outcomes, strict=True)
+            if outcome and place in self._on_trial
+        }
+        bounded, later = first_replies.judged(self.cells, tried, self.folder.records)
+        self.outcomes = [bounded.get(p, o) for p, o in zip(self.places, self.outcomes, strict=True)]
+        self._on_trial -= {*bounded, *later}
+        return later
+
+    def narrowed(self, model: Backend) -> Backend:
+        """`model` as its batches need it: under some settings a server can list fewer tokens."""
+        exact = list(filter(model.exact_for, self._decodings)) if hasattr(model, "narrowed") else []
+        return cast(ServedModel, model).narrowed(exact) if exact else model
 
     def planned(self) -> Iterator[tuple[Cell, Outcome]]:
         pairs = zip(self.places, self.outcomes, strict=False)
@@ -77,11 +101,13 @@ class Work:
     def finished(self) -> Iterator[tuple[int, Outcome]]:
         """The cells whose records are all stored, by place."""
         for place, outcome in zip(self.places, self.outcomes, strict=False):
-            if outcome and (
-                not self.count or all(key in self.folder.records for key in outcome.records)
-            ):
+            if not outcome or place in self._on_trial:
+                continue
+            if not self.count or all(key in self.folder.records for key in outcome.records):
                 yield place, self._joined(place, outcome) if self._direct else outcome
-        yield from (pair for pair in self._direct.items() if pair[0] not in self._settings)
+        for place, outcome in self._direct.items():
+            if place not in self._settings and place not in self._on_trial:
+                yield place, outcome
 
     def _joined(self, place: int, free: Outcome) -> Outcome:
         """With the exact results of the settings that stayed direct."""
@@ -91,5 +117,14 @@ class Work:
         ordered = tuple(keys[decoding] for decoding in self._settings[place])
         return replace(free, keys=ordered, replies=max(direct.replies, free.replies))
 
-    def _prepared(self, model: Backend, window: list[int]) -> Preparation:
-        return Preparation(model, [self.cells[place] for place in window], self.folder)
+    def _prepared(self, model: Backend, window: list[int]) -> Preparation | DecisionPreparation:
+        cells = [self.cells[place] for place in window]
+        if model.capabilities.decides:
+            return DecisionPreparation(model, cells, self.folder.records)
+        for number, cell in enumerate(cells):
+            if isinstance(cell, AskCell):
+                self._decodings.update(cell.decodings)
+                if not self._direct and (first := first_replies.held_back(model, cell)):
+                    cells[number] = first
+                    self._on_trial.add(window[number])
+        return Preparation(model, cells, self.folder)

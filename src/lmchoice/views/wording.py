@@ -54,6 +54,8 @@ def setting(d: Distribution, *, alone: bool = True) -> str:
     """For one of a sweep, leave out what differs between them."""
     if d.source.backend == "log":
         return "decoding not known"
+    if d.source.backend == "systemone":
+        return "the endpoint's own probabilities"
     parts = [str(d.decoding)] if alone else []
     if (d.decoding.filters or not alone) and d.source.backend in (
         "transformers",
@@ -61,6 +63,8 @@ def setting(d: Distribution, *, alone: bool = True) -> str:
         "vllm",
     ):
         parts.append(f"{d.decoding.stack} order")
+    if d.by_first_token:
+        return " · ".join([*parts, "the option that the first token begins"])
     return " · ".join([*parts, _free_reply(d) if d.estimate else event(d.question)])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import anthropic
 
+from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.served.endpoint import ProviderDefaults
 from lmchoice.backends.served.service import Service, messages
@@ -39,12 +40,9 @@ class Model(Service):
     @cached_property
     def _thinking_types(self) -> dict[str, bool]:
         """Whether the model takes each type of `thinking`. Empty if the server does not say."""
-
-        def ask(name: str) -> Any:
-            return self.client.models.with_raw_response.retrieve(name).http_response.json()
-
         try:
-            [card] = self.all(ask, [self.served_name], metered=False)
+            retrieve = self.client.models.with_raw_response.retrieve
+            card = self.look_up(lambda: retrieve(self.served_name).http_response.json())
             types = card["capabilities"]["thinking"]["types"]
             return {name: bool(each["supported"]) for name, each in types.items() if each}
         except (ServiceError, KeyError, TypeError, AttributeError):
@@ -72,9 +70,7 @@ class Model(Service):
 
     def _message(self, request: Request, switch: Switch) -> Reply:
         prompt = request.prompt
-        # The SDK has no arguments for these. A filter that is off has no value to send, and
-        # some models refuse any top-p beside a temperature.
-        sampling = {} if switch.fixes_sampling else request.decoding.in_effect
+        sampling = {} if switch.fixes_sampling else _sampling(request.decoding)
         answer = self.client.messages.with_raw_response.create(
             model=self.served_name,
             max_tokens=switch.cap(request),
@@ -89,6 +85,16 @@ class Model(Service):
         reply = Reply(text, self.finish(answer["stop_reason"]), answer["model"], thought=thought)
         details = (answer.get("usage") or {}).get("output_tokens_details") or {}
         return with_thinking(reply, request, switch, int(details.get("thinking_tokens") or 0))
+
+
+def _sampling(decoding: Decoding) -> dict[str, float]:
+    """Most models refuse top-p beside a temperature, so either gives way if it does nothing."""
+    fields = dict(decoding.in_effect)
+    if fields.get("top_p") == 1:
+        del fields["top_p"]
+    if "top_p" in fields and fields["temperature"] == 1:
+        del fields["temperature"]
+    return fields
 
 
 def _switch(kind: str, *, budget: int | None = None, effort: str | None = None) -> Switch:

@@ -16,6 +16,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _ATTEMPTS = 8
+_ATTEMPTS_LIMITED = 11  # two minutes of waiting, as many limits are by the minute
 _ATTEMPTS_UNANSWERED = 4  # a server that has never answered is more likely absent than busy
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0
 _LONGEST_RETRY_AFTER = 600.0
@@ -119,10 +120,10 @@ class Dispatch(Generic[Job, Result]):
         return results
 
     def _retry(self, place: int, tries: int, error: TransientError) -> None:
-        patient = self._answered or error.rate_limited
+        most = _ATTEMPTS if self._answered else _ATTEMPTS_UNANSWERED
         if error.retry_after > _LONGEST_RETRY_AFTER:
             self._ending = ServiceError(f"{error}; it asks for a wait of {error.retry_after:.0f} s")
-        elif tries >= (_ATTEMPTS if patient else _ATTEMPTS_UNANSWERED):
+        elif tries >= (_ATTEMPTS_LIMITED if error.rate_limited else most):
             self._ending = self._ending or ServiceError(f"{error} ({tries} tries)")
         backoff = min(_FIRST_DELAY * 2 ** (tries - 1), _LONGEST_DELAY) * random.uniform(1, 1.3)
         when = time.monotonic() + max(backoff, error.retry_after)

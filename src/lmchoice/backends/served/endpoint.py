@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -27,24 +28,33 @@ class ProviderDefaults:
     url: str
     url_variable: str
     key_variable: str
+    port: int | None = None  # of an address that has neither a scheme nor a port
+    vendor_keys: Mapping[str, str] = field(default_factory=dict)  # variables, by their own host
 
 
 @dataclass(frozen=True)
 class Endpoint:
     url: str
-    trusted: bool  # the user chose this host, by a flag, the environment or the service's name
+    trusted: bool  # the user chose it for the service's key: by a flag, the environment or its name
     key_variable: str
     key: str = field(repr=False)
 
     @classmethod
     def resolve(cls, defaults: ProviderDefaults, access: LoadOptions) -> "Endpoint":
-        own = check_url(access.base_url or os.environ.get(defaults.url_variable) or defaults.url)
-        url = check_url(access.file_url) if access.file_url and not access.base_url else own
+        given = access.base_url or os.environ.get(defaults.url_variable) or defaults.url
+        url = own = check_url(given, defaults.port)
+        if access.file_url and not access.base_url:
+            url = check_url(access.file_url, defaults.port)
         trusted = urlsplit(url)[:2] == urlsplit(own)[:2]
-        key = os.environ.get(defaults.key_variable, "").strip() if trusted else ""
+        variable = defaults.vendor_keys.get(urlsplit(url).netloc, "")
+        if url.startswith("https://") and os.environ.get(variable, "").strip():
+            key, trusted = os.environ[variable].strip(), False  # it gets no other credential
+        else:
+            variable = defaults.key_variable
+            key = os.environ.get(variable, "").strip() if trusted else ""
         if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{defaults.key_variable} holds characters that no key has")
-        return cls(url, trusted, defaults.key_variable, key)
+            raise InputError(f"{variable} holds characters that no key has")
+        return cls(url, trusted, variable, key)
 
     def http_options(self, timeout: float) -> dict[str, Any]:
         """For any SDK's HTTP client. A redirect could carry a key to another host."""
@@ -59,6 +69,8 @@ class Endpoint:
         for name in list(request.headers) if not self.trusted else ():
             if name not in _HARMLESS_HEADERS and not name.startswith("content-"):
                 del request.headers[name]
+        if self.key and not self.trusted:
+            request.headers["authorization"] = f"Bearer {self.key}"
 
     def scrub(self, text: str) -> str:
         """Servers quote keys, whole or masked, in their errors."""
@@ -67,7 +79,7 @@ class Endpoint:
 
     @property
     def key_advice(self) -> str:
-        if self.trusted:
+        if self.trusted or self.key:
             return f"check {self.key_variable}"
         return (
             f"{self.key_variable} is not sent to a host that only a study file names; "
@@ -75,7 +87,7 @@ class Endpoint:
         )
 
 
-def check_url(url: str) -> str:
+def check_url(url: str, port: int | None = None) -> str:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -88,4 +100,6 @@ def check_url(url: str) -> str:
         )
     if not usable:
         raise InputError("a base URL must look like http://localhost:8000/v1")
+    if port and "://" not in url and parts.port is None:
+        parts = parts._replace(netloc=f"{parts.netloc.rstrip(':')}:{port}")
     return parts.geturl().rstrip("/")

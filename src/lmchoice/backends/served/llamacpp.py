@@ -1,15 +1,14 @@
-"""llama.cpp's server, which takes token ids and lists its whole vocabulary, so it is exact."""
+"""llama.cpp's server, which takes token ids and can list its whole vocabulary, so it is exact."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from lmchoice.answers.branches import TokenEvent
 from lmchoice.answers.contract import Rendered, Source, Tokens
 from lmchoice.answers.decoding import STEPS, Decoding
 from lmchoice.answers.plan import room_for_reply
@@ -18,8 +17,9 @@ from lmchoice.answers.replies import Reply, Request
 from lmchoice.backends.chat import ChatTemplate, empty_thought, ends_in_thought, lets_think
 from lmchoice.backends.control_tokens import render_as_text, steers
 from lmchoice.backends.served.endpoint import ProviderDefaults
-from lmchoice.backends.served.service import RefusedError
-from lmchoice.backends.served.token_server import TokenServer
+from lmchoice.backends.served.failures import RefusedError
+from lmchoice.backends.served.llamacpp_lists import Entries, Extent, Lister
+from lmchoice.backends.served.token_server import Position, Row, TokenServer
 from lmchoice.backends.served.traces import with_thinking
 from lmchoice.backends.vocabulary import Vocabulary
 from lmchoice.errors import ServiceError
@@ -29,10 +29,12 @@ _THINKING_MARKERS = (
     *("<think>", "</think>", "[THINK]", "[/THINK]", "<|channel>", "<channel|>"),
     *("<|start|>", "<|channel|>", "<|message|>", "<|end|>"),
 )
+_TRIAL_TEXT = "one, two, three,"
 
 
 class Model(TokenServer):
     defaults = ProviderDefaults("http://127.0.0.1:8080", "LLAMACPP_BASE_URL", "LLAMA_API_KEY")
+    _extent: Extent | None = None
 
     @cached_property
     def _properties(self) -> dict[str, Any]:
@@ -91,14 +93,31 @@ class Model(TokenServer):
             return str(self._properties["params"].get("speculative.types", "none")) != "none"
 
     @cached_property
-    def vocabulary(self) -> Vocabulary:
-        # Asked to ignore the end of text, the server names every token that ends it.
+    def _own_settings(self) -> dict[str, Any]:
         body = {"prompt": [0], "n_predict": 1, "ignore_eos": True}
-        banned = self.ask_about("/completion", body)["generation_settings"]["logit_bias"]
-        ends = {each["token"] for each in banned}
-        listed = self.ask_about("/completion", self._listing((0,), ends))
-        pieces = {each["id"]: bytes(each["bytes"]) for each in self._entries(listed)}
-        return Vocabulary(_Codec(self, pieces), len(pieces), ends)
+        return dict(self.ask_about("/completion", body)["generation_settings"])
+
+    @property
+    def _end_tokens(self) -> set[int]:
+        """Asked to ignore the end of text, the server bans every token that ends it."""
+        return {each["token"] for each in self._own_settings["logit_bias"]}
+
+    @cached_property
+    def _lister(self) -> Lister:
+        end = min(self._end_tokens, default=0)
+        return Lister(self, self._properties["n_vocab"], end, self._adapter_fields)
+
+    @cached_property
+    def _trial(self) -> tuple[Tokens, Entries]:
+        """A text, and the whole vocabulary as it is listed after that."""
+        tokens = tuple(self.ask_about("/tokenize", {"content": _TRIAL_TEXT})["tokens"])
+        lister = self._lister
+        return tokens, self.look_up(lambda: lister.whole(tokens))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        pieces = {each["id"]: bytes(each["bytes"]) for each in self._trial[1]}
+        return Vocabulary(_Codec(self, pieces), len(pieces), self._end_tokens)
 
     def render(self, prompt: Prompt) -> Rendered:
         return render_as_text(self, prompt, self._render)
@@ -204,34 +223,29 @@ class Model(TokenServer):
             "response_fields": ["content", "tokens", "stop_type", "model"],
         }
 
-    def _next_token(self, tokens: Tokens, needed: list[int]) -> NDArray[np.float32]:
-        body = self._listing(tokens, self.vocabulary.end_tokens)
-        entries = self._entries(self.call(f"{self.root_url}/completion", body))
-        row = np.empty(len(entries), dtype=np.float32)
-        row[[each["id"] for each in entries]] = [each["logprob"] for each in entries]
-        return np.where(row < -1e30, np.float32("-inf"), row)  # how the server writes zero
+    def narrowed(self, decodings: Collection[Decoding]) -> "Model":
+        extent = self._extent_for(decodings)
+        view = copy(self)
+        view._extent = extent
+        return view
 
-    def _listing(self, tokens: Tokens, ends: set[int] | frozenset[int]) -> dict[str, Any]:
-        # The list is of raw probabilities, so the bias does not reach it. It is there because the
-        # server sends no list if the token that it draws is part of a character.
-        return {
-            "prompt": tokens,
-            "n_predict": 1,
-            "n_probs": self._properties["n_vocab"],
-            "post_sampling_probs": False,
-            "ignore_eos": False,
-            "logit_bias": [[token, 1000] for token in sorted(ends)[:1]],
-            "samplers": ["top_k"],
-            "top_k": 1,
-            **self._adapter_fields,
-            "response_fields": ["completion_probabilities"],
-        }
+    def _extent_for(self, decodings: Collection[Decoding]) -> Extent | None:
+        extent = Extent.of(decodings)
+        return extent if extent and self._lister.fits(extent) and self._has_short_lists else None
 
-    def _entries(self, answer: Any) -> list[dict[str, Any]]:
-        entries = list(answer["completion_probabilities"][0]["top_logprobs"])
-        if len(entries) != self._properties["n_vocab"]:
-            raise ServiceError(f"{self.root_url} listed only {len(entries):,} of its tokens")
-        return entries
+    @cached_property
+    def _has_short_lists(self) -> bool:
+        if self._own_settings.get("grammar"):  # only raw lists escape it
+            return False
+        tokens, whole = self._trial
+        return self._lister.gives_true_short_lists(tokens, self._lister.as_row(whole))
+
+    def requests_for(self, event: TokenEvent, decodings: Collection[Decoding]) -> tuple[int, bool]:
+        extent = self._extent_for(decodings)
+        return event.prefixes * (2 if extent and extent.has_tail else 1), extent is None
+
+    def _rows(self, positions: Sequence[Position]) -> list[Row]:
+        return self._lister.rows(positions, self._extent)
 
 
 def _describe(adapter: dict[str, Any]) -> str:

@@ -1,11 +1,14 @@
 """Ollama's native API. Its OpenAI-compatible one cannot turn top-k off."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import ollama
 
+from lmchoice.answers.contract import Rendered
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.question import Prompt
 from lmchoice.answers.replies import Reply, Request
@@ -18,11 +21,16 @@ from lmchoice.errors import InputError, ServiceError
 _SMALLEST_CONTEXT = 2048  # of Ollama's defaults
 _MODELFILE_TOKENS = 2**16  # room for a system message and turns that Ollama adds itself
 _CYCLE = " red green blue yellow"
+# A Modelfile's instruction, and its text: in quotes if that has several lines.
+_INSTRUCTION = re.compile(
+    r'^([A-Z]+) (?:\w+ (?="))?(?:"""(.*?)"""$|"([^"]*)"$|([^\n]*))', re.M | re.S
+)
 
 
 class Model(Service):
-    defaults = ProviderDefaults("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY")
+    defaults = ProviderDefaults("http://127.0.0.1:11434", "OLLAMA_HOST", "OLLAMA_API_KEY", 11434)
     prompt_params = frozenset({"raw"})
+    lists_tokens = True
 
     @cached_property
     def client(self) -> Any:
@@ -35,6 +43,7 @@ class Model(Service):
                 f"Ollama ignores a repetition penalty for {self.served_name}: leave it out, or "
                 "serve the model with llama.cpp"
             )
+        _ = self.digest  # once, and not by each thread
         return super().replies(requests)
 
     @cached_property
@@ -44,18 +53,47 @@ class Model(Service):
         A model that goes on with a cycle of words, even under the highest penalty, is on that one.
         """
         trial = Request(Prompt(_CYCLE * 8, raw=True), Decoding(0, repetition_penalty=100), 3)
-        [reply] = self.all(lambda request: self._reply(request, 0), [trial], metered=False)
+        reply = self.look_up(lambda: self._reply(trial, 0))
         continued = reply.text.split()
         return len(continued) > 1 and " ".join(continued) in _CYCLE
 
     @cached_property
+    def _card(self) -> Any:
+        """None if the server will not describe the model."""
+        try:
+            return self.look_up(lambda: self.client.show(self.served_name))
+        except ServiceError:
+            return None
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the weights and the Modelfile together."""
+        names = self.served_name.lower(), f"{self.served_name.lower()}:latest"
+        try:
+            listed = self.look_up(self.client.list).models if self._card else ()
+        except ServiceError:
+            return ""
+        return next((m.digest or "" for m in listed if (m.model or "").lower() in names), "")
+
+    def preview(self, request: Request) -> Rendered:
+        rendered = super().preview(request)
+        return replace(rendered, notes=(*rendered.notes, *self._added_turns(request.prompt)))
+
+    def _added_turns(self, prompt: Prompt) -> Iterator[str]:
+        """Notes on what the Modelfile puts before a chat."""
+        modelfile = (self._card and not prompt.raw and self._card.modelfile) or ""
+        given = {name: "".join(text) for name, *text in _INSTRUCTION.findall(modelfile)}
+        if given.get("SYSTEM") and not prompt.system:
+            yield f"Ollama adds the system message of the Modelfile: {given['SYSTEM']!r:.200}"
+        if "MESSAGE" in given:
+            yield "Ollama puts the turns of the Modelfile before the prompt."
+
+    @property
     def _has_only_levels(self) -> bool:
         """gpt-oss takes a level of effort, and ignores true and false."""
-        try:
-            [card] = self.all(self.client.show, [self.served_name], metered=False)
-        except ServiceError:
+        if self._card is None:
             return "gpt-oss" in self.served_name
-        return bool(card.details and card.details.family in ("gptoss", "gpt-oss"))
+        return bool(self._card.details and self._card.details.family in ("gptoss", "gpt-oss"))
 
     def _switches(self, request: Request) -> Sequence[Switch]:
         think = request.prompt.think
@@ -88,7 +126,8 @@ class Model(Service):
         text = (answer.response if prompt.raw else answer.message.content) or ""
         entries = [entry.model_dump() for entry in answer.logprobs or ()]
         thought = (answer if prompt.raw else answer.message).thinking or ""
-        reply = Reply(text, self.finish(answer.done_reason), answer.model, steps(entries), thought)
+        served = f"{answer.model}@{self.digest[:12]}" if self.digest else answer.model
+        reply = Reply(text, self.finish(answer.done_reason), served, steps(entries), thought)
         return with_thinking(reply, request, switch)
 
     def _embed(self, texts: Sequence[str]) -> list[list[float]]:

@@ -4,25 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
 
 import openai
 
 from lmchoice.answers.contract import Rendered
 from lmchoice.answers.replies import Reply, Request
+from lmchoice.backends.served import vendors
 from lmchoice.backends.served.endpoint import ProviderDefaults
+from lmchoice.backends.served.failures import ReportedError
 from lmchoice.backends.served.service import Service, messages, steps
 from lmchoice.backends.served.switches import NO_SWITCH, Switch, template_switch
 from lmchoice.backends.served.traces import with_thinking
 from lmchoice.errors import InputError, ServiceError
 
-# Filters that these servers apply unless they are told not to, by the owner that they list.
-_HIDDEN_FILTERS: dict[str, dict[str, float]] = {
-    "llamacpp": {"top_k": 0, "min_p": 0.0, "repeat_penalty": 1.0},
-    "vllm": {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0},
-}
-_OPENAI_OWNERS = {"openai", "openai-dev", "openai-internal", "system"}
-_EFFORT_REFUSED = r"reasoning[_. ]effort|reasoning is mandatory|thinking mode"
+_EFFORT_REFUSED = r"reasoning[_. ]effort|reasoning is mandatory|thinking (mode|level|budget)"
 _EFFORTS_OFF = ("none", "minimal", "low", "medium", "high")
 _EFFORTS_ON = ("medium", "high", "low")
 
@@ -59,31 +54,32 @@ class OpenAIProtocol(Service):
             raise ValueError("the answer is not JSON")
         return found
 
-    def chat(self, request: Request, top_logprobs: int, switch: Switch, extra: Body) -> Reply:
-        """`extra` holds the cap on tokens, and whatever else this server needs."""
-        body: Body = {}
-        if not switch.fixes_sampling:  # if it does, even a neutral value may be refused
-            body |= {"frequency_penalty": 0.0, "presence_penalty": 0.0}
-            body |= request.decoding.request_fields(self.backend)
+    def chat(self, request: Request, top_logprobs: int, switch: Switch, fields: Body) -> Reply:
+        """`fields` holds the settings, the cap on tokens, and whatever else this server needs."""
         if top_logprobs and not switch.thinks:
-            body |= {"logprobs": True, "top_logprobs": top_logprobs}
+            fields = fields | {"logprobs": True, "top_logprobs": top_logprobs}
         answer = self.client.chat.completions.with_raw_response.create(
             model=self.served_name,
             messages=messages(request.prompt),
-            extra_body={**body, **switch.fields, **extra},
+            extra_body={**fields, **switch.fields},
         ).http_response.json()
+        if answer.get("error"):
+            raise ReportedError(answer["error"])
         [choice] = answer["choices"]
-        message = choice["message"]
-        finish = self.finish(choice.get("finish_reason"))
+        # Gemini adds the name of its filter to the reason, and then sends no message.
+        finish = self.finish(str(choice.get("finish_reason")).partition(":")[0])
+        message = choice.get("message", {}) if finish == "refusal" else choice["message"]
         if message.get("refusal"):
             finish = "refusal"
-        text = message.get("content") or message.get("refusal") or ""
+        text, thought = _text_and_thought(message.get("content") or message.get("refusal") or "")
+        thought = message.get("reasoning_content") or message.get("reasoning") or thought
         entries = (choice.get("logprobs") or {}).get("content")
-        thought = message.get("reasoning_content") or message.get("reasoning") or ""
-        served = str(answer.get("model") or "")
-        reply = Reply(str(text), finish, served, steps(entries), str(thought))
-        details = (answer.get("usage") or {}).get("completion_tokens_details") or {}
-        tokens = int(details.get("reasoning_tokens") or 0)
+        # OpenRouter's providers of one model differ, in their quantisation for one.
+        served = " via ".join(
+            str(answer[each]) for each in ("model", "provider") if answer.get(each)
+        )
+        reply = Reply(text, finish, served, steps(entries), str(thought))
+        tokens = _thinking_tokens(answer.get("usage") or {})
         # A server with no reasoning parser gives a cut trace as text, and it may have no marker.
         may_be_trace = finish == "length" and not (tokens or switch.fixes_sampling)
         return with_thinking(reply, request, switch, tokens, opened=switch.thinks and may_be_trace)
@@ -96,45 +92,67 @@ class OpenAIProtocol(Service):
         return [vectors[place] for place in range(len(texts))]
 
 
+def _text_and_thought(content: Any) -> tuple[str, str]:
+    """Mistral's reasoning models give a list of chunks."""
+    if not isinstance(content, list):
+        return str(content), ""
+    text = "".join(chunk["text"] for chunk in content if chunk["type"] == "text")
+    traces = (chunk["thinking"] for chunk in content if chunk["type"] == "thinking")
+    return text, "".join(_text_and_thought(trace)[0] for trace in traces)
+
+
+def _thinking_tokens(usage: Body) -> int:
+    """Gemini counts them only in the total."""
+    if counted := (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"):
+        return int(counted)
+    total, read, written = (usage.get(f"{n}_tokens") for n in ("total", "prompt", "completion"))
+    return max(0, int(total - read - (written or 0))) if total and read else 0
+
+
 class Model(OpenAIProtocol):
-    defaults = ProviderDefaults("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
+    defaults = ProviderDefaults(
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        "OPENAI_API_KEY",
+        vendor_keys=vendors.KEY_VARIABLES,
+    )
     max_temperature = 2.0
+    lists_tokens = True
 
     def preview(self, request: Request) -> Rendered:
-        if self._vendor == "deepseek" and "top_p" in request.decoding.in_effect:
-            raise InputError(f"{self.name} cannot honour top-p, which DeepSeek may ignore")
+        if names := self._vendor.unhonoured(request.decoding):
+            raise InputError(
+                f"{self.name} cannot honour {names[0].replace('_', '-')}, which the model would "
+                "ignore: leave it out (in a study, through `decodings` or `temperatures`)"
+            )
         rendered = super().preview(request)
-        if self.endpoint.url == self.defaults.url or self._vendor in _HIDDEN_FILTERS:
-            return rendered
-        warning = (
-            "This server may apply filters of its own, such as top-k, that its API cannot turn off."
-        )
-        return replace(rendered, notes=(*rendered.notes, warning))
+        return replace(rendered, notes=(*rendered.notes, *filter(None, [self._vendor.caveat])))
 
     def _switches(self, request: Request) -> Sequence[Switch]:
-        think = request.prompt.think
-        if self._vendor in _HIDDEN_FILTERS:
+        think, vendor = request.prompt.think, self._vendor
+        if vendor.switch == "template":
             return [template_switch(self.served_name, request)]
-        if self._vendor == "deepseek":
+        if vendor.switch == "thinking":
             kind = "enabled" if think else "disabled"
             return [Switch(kind, {"thinking": {"type": kind}}, think, fixes_sampling=think)]
         ways = []
-        for effort in _EFFORTS_ON if think else _EFFORTS_OFF:
+        for effort in (_EFFORTS_ON if think else _EFFORTS_OFF) if vendor.switch else ():
             thinks = effort != "none"
-            fixes = thinks and self._vendor == "openai"
-            fields = {"reasoning_effort": effort}
-            ways.append(Switch(effort, fields, thinks, fixes, _EFFORT_REFUSED))
+            value = {"effort": effort} if vendor.switch == "reasoning" else effort
+            fixes = thinks and vendor.name == "openai"
+            ways.append(Switch(effort, {vendor.switch: value}, thinks, fixes, _EFFORT_REFUSED))
         return ways if think else [*ways, NO_SWITCH]
 
     def _reply(self, request: Request, top_logprobs: int) -> Reply:
-        # DeepSeek accepts the newer name, and then applies no cap.
-        cap = "max_tokens" if self._vendor == "deepseek" else "max_completion_tokens"
-        filters = _HIDDEN_FILTERS.get(self._vendor, {})
+        vendor = self._vendor
 
         def attempt(switch: Switch) -> Reply:
-            reply = self.chat(request, top_logprobs, switch, {cap: switch.cap(request), **filters})
+            # Where thinking fixes the sampling, even a neutral value may be refused.
+            settings = {} if switch.fixes_sampling else vendor.settings(request.decoding)
+            fields = {**settings, **vendor.extra, vendor.cap_field: switch.cap(request)}
+            reply = self.chat(request, top_logprobs if vendor.lists_tokens else 0, switch, fields)
             may_have_thought = switch.thinks or reply.note
-            if may_have_thought and not (filters or request.decoding.is_prior):
+            if may_have_thought and not (vendor.switch == "template" or request.decoding.is_prior):
                 doubt = "Some servers ignore temperature and top-p while a model thinks."
                 return replace(reply, note=f"{reply.note} {doubt}".lstrip())
             return reply
@@ -142,24 +160,17 @@ class Model(OpenAIProtocol):
         return self.switchboard.send(request, attempt)
 
     @cached_property
-    def _vendor(self) -> str:
-        """Whose API this is: openai, deepseek, llamacpp or vllm. Blank for any other."""
-        if self.endpoint.url == self.defaults.url:
-            return "openai"
-        if urlsplit(self.endpoint.url).hostname == "api.deepseek.com":
-            return "deepseek"
-        try:
-            [listed] = self.all(self.call, ["/models"], metered=False)
-            owners = {str(each["owned_by"]) for each in listed["data"]}
-        except (ServiceError, KeyError, TypeError):
-            return ""  # not every compatible server lists its models
-        if "library" in owners:
+    def _vendor(self) -> vendors.Vendor:
+        vendor = vendors.recognise(self.endpoint.url, self.served_name, self._cards)
+        if vendor.name == vendors.OLLAMA.name:
             raise ServiceError(
                 f"{self.endpoint.url} is Ollama, which cannot turn top-k off through this API: "
                 f"use ollama:{self.served_name}"
             )
-        if owners == {"deepseek"}:
-            return "deepseek"
-        if owners and owners <= _OPENAI_OWNERS:
-            return "openai"
-        return next((owner for owner in _HIDDEN_FILTERS if owner in owners), "")
+        return vendor
+
+    def _cards(self) -> vendors.Cards:
+        try:
+            return [dict(card) for card in self.look_up(lambda: self.call("/models"))["data"]]
+        except (ServiceError, KeyError, TypeError, ValueError):
+            return []  # not every compatible server lists its models

@@ -1,10 +1,9 @@
-"""What all served backends share: checking settings, sending, and telling errors apart."""
+"""What all served backends share: checking settings, and sending."""
 
 import re
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from email.utils import parsedate_to_datetime
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -16,6 +15,7 @@ from lmchoice.answers.replies import Choice, Finish, Reply, Request, RequestBudg
 from lmchoice.backends.access import LoadOptions
 from lmchoice.backends.served.dispatch import Dispatch, TransientError
 from lmchoice.backends.served.endpoint import Endpoint, ProviderDefaults
+from lmchoice.backends.served.failures import classify, described
 from lmchoice.backends.served.switches import NO_SWITCH, Switch, Switchboard
 from lmchoice.backends.served.traces import empty_reply_error, is_empty_and_cut
 from lmchoice.errors import InputError, LmchoiceError, ServiceError
@@ -25,19 +25,13 @@ Result = TypeVar("Result")
 
 TOP_LOGPROBS = 20  # the most that services list at each step
 _STEPS_KEPT = 16  # lists are bulky, and only a reply's beginning can be a bare answer
-_NO_MONEY = re.compile(
-    r"insufficient_quota|exceeded your current quota|credit balance|billing_|spend(ing)? limit",
-    re.I,
-)
-
-
-class RefusedError(ServiceError):
-    """The server understood the request and will not serve it."""
+_NO_LISTS = re.compile(r"logprob|no endpoints found that can handle", re.I)
 
 
 class Service(ABC):
     defaults: ClassVar[ProviderDefaults]
     prompt_params: ClassVar[frozenset[str]] = frozenset()  # those of PROMPT_PARAMS that it takes
+    lists_tokens: ClassVar[bool] = False
     max_temperature: ClassVar[float] = float("inf")
     parameters = 10**8  # unknown; this only weighs its work in a progress bar
 
@@ -52,10 +46,11 @@ class Service(ABC):
             can_search=False,
             supported_params=self.prompt_params | decoding_params,
             max_temperature=self.max_temperature,
+            lists_tokens=self.lists_tokens,
         )
         self.endpoint = Endpoint.resolve(self.defaults, access)
         self._top_logprobs = TOP_LOGPROBS
-        self.switchboard = Switchboard(name, self._switches, self.endpoint.scrub)
+        self.switchboard = Switchboard(name, self._switches, self.endpoint)
         self._ample_caps: set[object] = set()  # those under which a first reply has answered
 
     def __repr__(self) -> str:
@@ -88,6 +83,11 @@ class Service(ABC):
     def source(self) -> Source:
         """The revision is filled in from the replies, which name the model that gave them."""
         return Source(self.name, self.backend, "", "unknown", "server", self.endpoint.url)
+
+    @property
+    def digest(self) -> str:
+        """A hash of the model that now has this name, if the server gives one."""
+        return ""
 
     def require_key(self) -> None:
         """A vendor's own host always wants one; a server elsewhere may not."""
@@ -146,7 +146,8 @@ class Service(ABC):
         for arrived in self.each(self._reply_with_top_logprobs, [requests[i] for i in order]):
             yield [(order[turn], reply) for turn, reply in arrived]
             if (reply := dict(arrived).get(0)) is not None:
-                self._check_first(requests[first], reply, len(requests) - 1)
+                unsent = sum(1 + request.held_back for request in requests) - 1
+                self._check_first(requests[first], reply, unsent)
 
     def _check_first(self, request: Request, reply: Reply, unsent: int) -> None:
         """A long job comes in several parts, and a rare empty reply must not stop a later one."""
@@ -173,10 +174,14 @@ class Service(ABC):
             except (LmchoiceError, TransientError):
                 raise
             except Exception as error:
-                raise self._classify(error) from None  # the original may quote the key
+                raise classify(error, self.name, self.endpoint) from None
 
         meter = self.access.meter if metered else RequestBudget()
         return iter(Dispatch(attempt, jobs, self.access.concurrency, meter))
+
+    def look_up(self, ask: Callable[[], Result]) -> Result:
+        """A request that generates nothing, so that it counts against no cap."""
+        return self.all(lambda _: ask(), [None], metered=False)[0]
 
     def all(
         self, send: Callable[[Job], Result], jobs: Sequence[Job], *, metered: bool = True
@@ -189,32 +194,11 @@ class Service(ABC):
         try:
             return self._reply(request, count)
         except Exception as error:
-            if (
-                count
-                and getattr(error, "status_code", 0) in (400, 403, 422)
-                and "logprob" in str(error).lower()
-            ):
+            is_refusal = getattr(error, "status_code", 0) in (400, 403, 404, 422)
+            if count and is_refusal and _NO_LISTS.search(described(error, self.endpoint)):
                 self._top_logprobs = 5 if count > 5 else 0  # a bonus; no setting is dropped
                 raise TransientError("log-probabilities were refused") from None
             raise
-
-    def _classify(self, error: Exception) -> Exception:
-        status = getattr(error, "status_code", None)
-        said = self.endpoint.scrub(" ".join(str(error).split()))[:400]
-        where = f"{self.name} at {self.endpoint.url}"
-        if not isinstance(status, int) or status < 300:  # no answer, or one that cannot be read
-            return TransientError(f"{where} gave no usable answer: {type(error).__name__}: {said}")
-        if status == 401:
-            return ServiceError(f"{where} refused the key; {self.endpoint.key_advice}")
-        if status == 402 or _NO_MONEY.search(f"{said} {getattr(error, 'body', '')}"):
-            return ServiceError(f"{where} says that the quota or credit is used up: {said}")
-        if status in (408, 409, 429) or (status >= 500 and status != 501):
-            wait = _retry_after(getattr(getattr(error, "response", None), "headers", {}))
-            limited = status in (429, 529)
-            return TransientError(
-                f"{where} answered {status}: {said}", rate_limited=limited, retry_after=wait
-            )
-        return RefusedError(f"{where} refused the request ({status}): {said}")
 
 
 def messages(prompt: Prompt) -> list[dict[str, str]]:
@@ -223,7 +207,7 @@ def messages(prompt: Prompt) -> list[dict[str, str]]:
     return [*turns, {"role": "assistant", "content": prompt.prefill}] if prompt.prefill else turns
 
 
-def steps(entries: Sequence[Mapping[str, Any]] | None) -> tuple[Step, ...]:
+def steps(entries: Iterable[Mapping[str, Any]] | None) -> tuple[Step, ...]:
     """From the per-token entries that OpenAI, and those who follow it, send."""
 
     def choice(entry: Mapping[str, Any]) -> Choice:
@@ -234,15 +218,5 @@ def steps(entries: Sequence[Mapping[str, Any]] | None) -> tuple[Step, ...]:
 
     return tuple(
         Step(choice(entry), tuple(map(choice, entry.get("top_logprobs") or ())))
-        for entry in (entries or ())[:_STEPS_KEPT]
+        for entry in islice(entries or (), _STEPS_KEPT)
     )
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    value = headers.get("retry-after", "0")
-    try:
-        if re.fullmatch(r"[0-9.]+", value):
-            return float(value)
-        return parsedate_to_datetime(value).timestamp() - time.time()
-    except ValueError:
-        return 0.0

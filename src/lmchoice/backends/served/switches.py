@@ -10,6 +10,8 @@ from typing import Any
 
 from lmchoice.answers.replies import DEFAULT_THINK_BUDGET, Reply, Request
 from lmchoice.backends.chat import thinking_arguments
+from lmchoice.backends.served.endpoint import Endpoint
+from lmchoice.backends.served.failures import described
 from lmchoice.errors import InputError, keyword
 
 _OTHER_SETTING = re.compile(r"temperature|top_[pk]|logprob|prefill|assistant message")
@@ -55,9 +57,9 @@ class Switchboard:
     """The switches of the model `name`. `ways` gives those that may suit a request, best first."""
 
     def __init__(
-        self, name: str, ways: Callable[[Request], Sequence[Switch]], scrub: Callable[[str], str]
+        self, name: str, ways: Callable[[Request], Sequence[Switch]], endpoint: Endpoint
     ) -> None:
-        self._name, self._ways, self._scrub = name, ways, scrub
+        self._name, self._ways, self._endpoint = name, ways, endpoint
         self._refused: set[str] = set()
         self._accepted: set[str] = set()
 
@@ -96,7 +98,7 @@ class Switchboard:
             try:
                 reply = attempt(switch)
             except Exception as error:
-                said = self._scrub(" ".join(str(error).split()))[:400]
+                said = described(error, self._endpoint)
                 is_refusal = getattr(error, "status_code", 0) in (400, 422)
                 about = f"{said} {getattr(error, 'param', None) or ''}"  # OpenAI names it apart
                 if not (is_refusal and (values := self._ruled_out(request, switch, about))):

@@ -1,13 +1,14 @@
-"""What servers that take token ids share: a request for each node of a tree, or each reply."""
+"""What servers that take token ids share: requests for each node of a tree, or each reply."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lmchoice.answers.branches import TokenEvent
 from lmchoice.answers.contract import PROMPT_PARAMS, Needed, Session, Tokens
 from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.replies import Request
@@ -16,6 +17,15 @@ from lmchoice.backends.served.openai import OpenAIProtocol
 from lmchoice.backends.served.switches import thinking_room
 
 _ROWS = 32  # of logits held at a time
+
+Row = NDArray[np.float32]  # logits, over the vocabulary
+
+
+class Position(NamedTuple):
+    """A text so far, and the next tokens whose probabilities must be right."""
+
+    tokens: Tokens
+    needed: list[int]
 
 
 class TokenServer(OpenAIProtocol):
@@ -37,12 +47,20 @@ class TokenServer(OpenAIProtocol):
         """Whether the server gives every log-probability that `decoding` depends on."""
 
     @abstractmethod
-    def _next_token(self, tokens: Tokens, needed: list[int]) -> NDArray[np.float32]:
-        """Log-probabilities over the vocabulary after `tokens`, right at least for `needed`."""
+    def _rows(self, positions: Sequence[Position]) -> list[Row]:
+        """The logits after each."""
 
     @abstractmethod
     def _continuation(self, prompt: Tokens, decoding: Decoding, length: int, seed: int) -> Tokens:
         """One sampled reply, with its end token if it ended."""
+
+    @abstractmethod
+    def requests_for(
+        self, event: TokenEvent, decodings: Collection[Decoding]
+    ) -> tuple[int, bool]: ...
+
+    def narrowed(self, decodings: Collection[Decoding]) -> "TokenServer":
+        return self
 
     def _shortfall_notes(self, request: Request, room: int) -> tuple[str, ...]:
         """`room` is how many tokens the context has after the prompt."""
@@ -51,17 +69,14 @@ class TokenServer(OpenAIProtocol):
         return ("The server's context has no room for the whole budget of thinking.",)
 
     def ask_about(self, path: str, body: object = None) -> Any:
-        """A request that generates nothing, so that it counts against no cap."""
-        return self.all(lambda _: self.call(self.root_url + path, body), [None], metered=False)[0]
+        return self.look_up(lambda: self.call(self.root_url + path, body))
 
     def logits(self, tree: TokenTree, needed: Needed) -> Iterator[tuple[list[int], torch.Tensor]]:
-        def row(node: int) -> NDArray[np.float32]:
-            return self._next_token(tree.sequence(node), sorted(needed(node)))
-
         wanted = [node for node in range(len(tree)) if tree.wanted[node]]
         for start in range(0, len(wanted), _ROWS):
             nodes = wanted[start : start + _ROWS]
-            yield nodes, torch.from_numpy(np.stack(self.all(row, nodes)))
+            positions = [Position(tree.sequence(node), sorted(needed(node))) for node in nodes]
+            yield nodes, torch.from_numpy(np.stack(self._rows(positions)))
 
     def remembering(self) -> Session:
         """The server has a cache of its own."""
