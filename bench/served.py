@@ -1,16 +1,23 @@
-"""Many requests to a slow, failing loopback server, and a long log."""
+"""Many requests to a slow, failing loopback server; a real llama.cpp; and a long log."""
 
 import json
 import multiprocessing
 import random
+import shutil
 import subprocess
 import time
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from bench.timing import COMMAND, run_parts, timed, verdict
+import lmchoice
+from bench.timing import COMMAND, run_parts, side_by_side, timed, verdict
+from lmchoice.answers.validation import agreement
 from tests.fake_server import Fake, Parrot, error
+from tests.gguf_file import write_gguf
+from tests.real_servers import llama_cpp
 
 REQUESTS, LATENCY, FAILING, CONCURRENCY = 10_000, 0.2, 0.1, 32
 
@@ -81,6 +88,60 @@ def load(scratch, kill_after=None):
     print(f"  with start-up and the report counted: {100 * floor / seconds:.0f}%")
 
 
+@contextmanager
+def smol_on_llama_cpp(scratch):
+    if not (file := scratch / "smol.gguf").exists():
+        write_gguf("HuggingFaceTB/SmolLM2-135M-Instruct", file)
+    with llama_cpp("llama-server", file, scratch / "log") as url:
+        yield url
+
+
+def short_lists(scratch):
+    """Exact results from short lists, against the whole vocabulary at each node."""
+    questions = {
+        "yes or no": ("Is the sun a planet? Answer yes or no.", ["yes", "no"], None),
+        "1 to 10, with stop rules": ("Pick a number from 1 to 10.", range(1, 11), ["end", "."]),
+    }
+    with smol_on_llama_cpp(scratch) as url:
+        models = {name: lmchoice.load("llamacpp:m", base_url=url) for name in ("short", "whole")}
+        vars(models["whole"])["_has_short_lists"] = False
+        for name, (prompt, options, stop) in questions.items():
+            asks = {
+                way: partial(lmchoice.pick, model, prompt, options, stop=stop, reply="direct")
+                for way, model in models.items()
+            }
+            short, whole = (ask().joint for ask in asks.values())
+            seconds = side_by_side(asks, 3)
+            print(
+                f"{name}: {seconds['short']:.2f} s against {seconds['whole']:.2f} s; joint "
+                f"probabilities within {np.abs(short / whole - 1).max():.2%}"
+            )
+            ratio = seconds["whole"] / seconds["short"]
+            verdict(f"llama.cpp's short lists, {name}", ratio, "x", at_least=5)
+
+
+def first_token(scratch, count=300):
+    """Bounds from one request, against replies from the same server."""
+    shots = {"Is ice hot?": "No", "Is snow cold?": "Yes", "Is a cat a fish?": "No"}
+    shots["Is grass green?"] = "Yes"
+    with smol_on_llama_cpp(scratch) as url:
+        for question in "Is a tomato a fruit?", "Is a bat a bird?", "Is the moon a star?":
+            chat = [
+                {"role": role, "content": text}
+                for asked, answer in [*shots.items(), (question, "")]
+                for role, text in [("user", f"{asked} Yes or No?"), ("assistant", answer)]
+            ]
+            model = lmchoice.load("openai:m", base_url=f"{url}/v1", concurrency=1)
+            ask = partial(lmchoice.pick, model, chat[:-1], ["Yes", "No"], max_tokens=3)
+            d, sent = ask(), model.meter.sent
+            counts = ask(samples=count).sample.counts
+            print(
+                f"{question} From {sent} request, Yes has {d.joint[0]:.3f} to {d.ceiling[0]:.3f}; "
+                f"of {count} replies it has {counts[0] / count:.3f} "
+                f"(p = {agreement(d.joint, counts, count, 0).p_value:.2f})"
+            )
+
+
 def long_log(scratch):
     random, rows = np.random.default_rng(0), 1_000_000
     said = random.integers(0, 101, rows).astype(str).astype(object)
@@ -103,4 +164,9 @@ def long_log(scratch):
 
 
 if __name__ == "__main__":
-    run_parts(load=load, kill=lambda scratch: load(scratch, kill_after=8), log=long_log)
+    parts = {"load": load, "kill": partial(load, kill_after=8), "log": long_log}
+    if shutil.which("llama-server"):
+        parts |= {"lists": short_lists, "first": first_token}
+    else:
+        print("llama-server is not on PATH, so its parts are left out.")
+    run_parts(**parts)

@@ -97,7 +97,7 @@ def pick(
     """The probability that the model answers with each option.
 
     From a local model the result is exact, or else estimated from free replies. A server that
-    gives no exact result has 100 replies counted.
+    gives no exact result has 100 replies counted, unless the first one's top-k lists bound it.
 
     Args:
         model: What `load` gives, or a name or folder for it to load.

@@ -1,16 +1,13 @@
 import os
 import shutil
-import socket
 import subprocess
-import time
-import urllib.request
-from contextlib import contextmanager
 
 import pytest
 import tiny
 import torch
 from fake_server import Brain
 from gguf_file import write_gguf
+from real_servers import free_port, llama_cpp, serving
 
 from lmchoice.backends.served.vendors import KEY_VARIABLES
 
@@ -73,46 +70,14 @@ def installed(program):
     return shutil.which(program) or pytest.skip(f"{program} is not on PATH")
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def serving(command, ready_url, log, environment=None):
-    with log.open("w") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
-    try:
-        deadline = time.monotonic() + 120
-        while True:
-            try:
-                urllib.request.urlopen(ready_url).close()
-                break
-            except OSError:
-                assert process.poll() is None, log.read_text()
-                assert time.monotonic() < deadline
-                time.sleep(0.2)
-        yield
-    finally:
-        process.terminate()
-        process.wait()
-
-
 @pytest.fixture(scope="session")
 def start_llama_server(request, tmp_path_factory):
     """Runs SmolLM2-135M-Instruct, or `model`, in a real llama.cpp server, with any more flags."""
     program = installed("llama-server")
 
-    @contextmanager
     def start(*more, model=None):
-        port = free_port()
-        flags = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --alias m --threads 1".split()
         model = model or request.getfixturevalue("gguf_file")
-        command = [program, "--model", model, *flags, *more]
-        url = f"http://127.0.0.1:{port}"
-        with serving(command, f"{url}/health", tmp_path_factory.mktemp("llama") / "log"):
-            yield url
+        return llama_cpp(program, model, tmp_path_factory.mktemp("llama") / "log", *more)
 
     return start
 

@@ -1,12 +1,19 @@
-"""Decision endpoints, against a mock that follows the published schema."""
+"""Decision endpoints, against a mock that follows the published schema, and Laya's server."""
 
 import json
+import threading
+import time
 
 import numpy as np
 import pandas as pd
 import pytest
+import tiny
+import torch
 from fake_server import SERVED, Fake
 from ollama._types import SystemOneRequest, SystemOneResponse
+from real_servers import free_port
+from safetensors.torch import save_file
+from transformers import AutoConfig
 
 import lmchoice
 from lmchoice import InputError, ServiceError
@@ -133,3 +140,50 @@ def test_a_decision_study_with_assessments_is_refused_for_that_cause_alone(tmp_p
     with Fake() as server, pytest.raises(lmchoice.ModelError, match="writes no assessment"):
         lmchoice.run(tmp_path / "s.yaml", tmp_path / "run", base_url=server.url)
     assert not server.seen
+
+
+@pytest.fixture
+def laya_server(tmp_path, monkeypatch):
+    """The address of the real server with a tiny random model, and that model in this process."""
+    laya, uvicorn = pytest.importorskip("laya"), pytest.importorskip("uvicorn")
+    from laya import common, serve
+
+    tokenizer = tiny.byte_tokenizer()
+    tokenizer.add_special_tokens({f"{n}_token": f"[{n}]" for n in ("cls", "sep", "mask", "pad")})
+    tokenizer.save_pretrained(tmp_path / "tokenizer")
+    shape = tiny.SHAPE | {"hidden_size": 64, "vocab_size": len(tokenizer)}
+    AutoConfig.for_model("bert", **shape).save_pretrained(tmp_path / "encoder")
+    config = {"encoder": "tiny", "head_layers": 1, "max_len": 200, "head_max_len": 100}
+    (tmp_path / "rl_agent_config.json").write_text(json.dumps(config))
+    torch.manual_seed(0)
+    network = common.build_model(config, str(tmp_path / "encoder"))
+    weights = {
+        name: 0.15 * torch.randn_like(each) + (each.ndim == 1 and name.endswith("weight"))
+        for name, each in network.state_dict().items()
+    }
+    save_file(weights, tmp_path / "model.safetensors")
+    monkeypatch.setenv("LAYA_EXTRA_MODELS", json.dumps({"tiny": str(tmp_path)}))
+    monkeypatch.setenv("LAYA_PRELOAD", "0")
+    monkeypatch.setenv("LAYA_DEVICE", "cpu")
+    port = free_port()
+    server = uvicorn.Server(uvicorn.Config(serve.create_app(), "127.0.0.1", port, log_config=None))
+    (thread := threading.Thread(target=server.run)).start()
+    while thread.is_alive() and not server.started:
+        time.sleep(0.01)
+    yield f"http://127.0.0.1:{port}", laya.Agent(str(tmp_path), device="cpu")
+    server.should_exit = True
+    thread.join()
+
+
+@pytest.mark.slow
+def test_a_real_server_gives_its_models_probabilities_in_each_order(laya_server):
+    url, agent = laya_server
+    model = lmchoice.load("systemone:tiny", base_url=url)
+    d = lmchoice.pick(model, "{options}", ["cat", "red", "river"], system="Which?", orders="all")
+    for order, joint in zip(d.audit.orders, d.audit.joint, strict=True):
+        question = {"type": "choice", "instructions": "Which?", "criteria": dict.fromkeys(order)}
+        own = agent.predict("\n".join(order), {"q": question})["answers"]["q"]["probabilities"]
+        assert joint.tolist() == pytest.approx([own[option] for option in d.options], abs=2e-4)
+    assert np.ptp(d.audit.joint, axis=0).max() > 0.002
+    with pytest.raises(ServiceError, match="cut the prompt"):
+        lmchoice.pick(model, "word " * 300, ["cat", "red"])

@@ -23,7 +23,7 @@ _MODELFILE_TOKENS = 2**16  # room for a system message and turns that Ollama add
 _CYCLE = " red green blue yellow"
 # A Modelfile's instruction, and its text: in quotes if that has several lines.
 _INSTRUCTION = re.compile(
-    r'^([A-Z]+) (?:\w+ (?="))?(?:"""(.*?)"""$|"([^"]*)"$|([^\n]*))', re.M | re.S
+    r'^([A-Z]+) (?:user |assistant |system )?(?:"""(.*?)"""$|"([^"]*)"$|([^\n]*))', re.M | re.S
 )
 
 

@@ -81,6 +81,12 @@ class Model(OpenAIProtocol):
         is_sound = len(given) == len(shares) and min(shares) >= 0 and abs(total - 1) <= slack
         if not (is_sound and 0 <= mass <= 1 + _ROUNDING):
             raise ServiceError(self._unusable(found))
+        usage = found.get("usage") or {}
+        if usage.get("truncated") or usage.get("options"):  # as Laya reports it
+            raise ServiceError(
+                f"{self.name} cut the prompt or the options to fit its context, so it answered "
+                "another question: shorten them"
+            )
         joint = [share / total * min(mass, 1.0) for share in shares]
         return Decision(joint, str(found.get("model") or self.served_name))
 
