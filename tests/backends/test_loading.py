@@ -135,6 +135,11 @@ def declare(folder, file, **settings):
 FP8 = torch.float8_e4m3fn
 
 
+def as_declared_fp8(folder, scale_name):
+    quantise(folder, FP8, scale_name)
+    declare(folder, "config.json", quantization_config={"quant_method": "fp8"})
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -144,6 +149,8 @@ FP8 = torch.float8_e4m3fn
         (lambda f: quantise(f, FP8, file="model-1-of-1.safetensors"), "stored as F8_E4M3"),
         (lambda f: quantise(f, torch.int8, "step"), "stored as I8"),
         (lambda f: quantise(f, torch.int8, file="pytorch_model.bin"), "stored as int8"),
+        (lambda f: as_declared_fp8(f, "weight_scale"), "proj.weight_scale would be dropped"),
+        (lambda f: as_declared_fp8(f, None), "stored as F8_E4M3"),
         (
             lambda f: declare(f, "hf_quant_config.json", quantization={"quant_algo": "FP8"}),
             "ModelOpt's method 'FP8'",

@@ -59,7 +59,7 @@ class ChatTemplate:
         has_clock = not self._names.isdisjoint(_CLOCKS)
         if has_clock and not self._frozen and _adds_year(text, prompt, datetime.now()):
             notes.append("The server's chat template puts today's date in the prompt.")
-        elif has_clock and _adds_year(text, prompt, TEMPLATE_DATE):
+        elif "strftime_now" in self._names and _adds_year(text, prompt, TEMPLATE_DATE):
             notes.append(f"The chat template's date is fixed at {TEMPLATE_DATE:%Y-%m-%d}.")
         if prompt.think or not (skip := self._past_thinking(text, prompt.prefill)):
             return text, notes

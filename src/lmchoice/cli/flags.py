@@ -110,7 +110,9 @@ Ray = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over this Ray cluster, or auto.")
 ]
 Revision = Annotated[str | None, Option(metavar="REV", help="A branch, tag or commit on the hub.")]
-Device = Annotated[str, Option(metavar="NAME", help="cpu, cuda (all GPUs if one is too small), cuda:N or mps.")]
+Device = Annotated[
+    str, Option(metavar="NAME", help="cpu, cuda (all GPUs if one is too small), cuda:N or mps.")
+]
 Precision = Annotated[
     str,
     Option(metavar="TYPE", help="float32, bfloat16 or float16. auto is float32 if it fits."),

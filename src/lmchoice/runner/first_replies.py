@@ -11,11 +11,13 @@ from lmchoice.runner.cells import FIRST, AskCell, Cell, Outcome, by_question, re
 from lmchoice.store.records import Records
 
 
-def held_back(model: Backend, cell: AskCell) -> AskCell | None:
+def held_back(model: Backend, cell: Cell) -> AskCell | None:
     """`cell` with only its first reply, if that might be enough. A sweep stays of one kind."""
+    if not (model.capabilities.lists_tokens and isinstance(cell, AskCell)):
+        return None
     sampling, [decoding, *others] = cell.sampling, cell.decodings
     is_counted = (sampling.samples, sampling.margin, sampling.max_replies) != (None, None, None)
-    if not model.capabilities.lists_tokens or others or is_counted or cell.search:
+    if others or is_counted or cell.search:
         return None
     if not (decoding.is_prior and first_token.suits(cell.question)) or model.exact_for(decoding):
         return None

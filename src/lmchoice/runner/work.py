@@ -35,7 +35,7 @@ class Work:
     _direct: dict[int, Outcome] = field(default_factory=dict)  # all, once some have gone free
     _settings: dict[int, tuple[Decoding, ...]] = field(default_factory=dict)  # theirs, before
     _on_trial: set[int] = field(default_factory=set)  # those with all but one reply held back
-    _decodings: set[Decoding] = field(default_factory=set)  # of all its cells
+    _exact: set[Decoding] = field(default_factory=set)  # the settings of its exact results
 
     def plan(self, model: Backend) -> None:
         """Reads no weights and spends nothing. If any cell is refused, there is no work."""
@@ -84,8 +84,8 @@ class Work:
 
     def narrowed(self, model: Backend) -> Backend:
         """`model` as its batches need it: under some settings a server can list fewer tokens."""
-        exact = list(filter(model.exact_for, self._decodings)) if hasattr(model, "narrowed") else []
-        return cast(ServedModel, model).narrowed(exact) if exact else model
+        is_asked_for_logits = model.capabilities.served and self._exact
+        return cast(ServedModel, model).narrowed(self._exact) if is_asked_for_logits else model
 
     def planned(self) -> Iterator[tuple[Cell, Outcome]]:
         pairs = zip(self.places, self.outcomes, strict=False)
@@ -122,9 +122,12 @@ class Work:
         if model.capabilities.decides:
             return DecisionPreparation(model, cells, self.folder.records)
         for number, cell in enumerate(cells):
-            if isinstance(cell, AskCell):
-                self._decodings.update(cell.decodings)
-                if not self._direct and (first := first_replies.held_back(model, cell)):
-                    cells[number] = first
-                    self._on_trial.add(window[number])
-        return Preparation(model, cells, self.folder)
+            if not self._direct and (first := first_replies.held_back(model, cell)):
+                cells[number] = first
+                self._on_trial.add(window[number])
+        prepared = Preparation(model, cells, self.folder)
+        for cell, outcome in zip(cells, prepared.outcomes, strict=True):
+            if isinstance(cell, AskCell) and outcome:
+                keys = zip(cell.decodings, outcome.keys, strict=True)
+                self._exact.update(d for d, key in keys if key.startswith("exact"))
+        return prepared

@@ -126,13 +126,16 @@ def check_loaded(
         is_run = module in modules or module.partition(".")[2] in modules
         if is_run and _WEIGHT_SCALE.fullmatch(tensor):
             raise _refusal(name, f"the scale {key} would be dropped")
-    if is_declared:
+    if getattr(network, "hf_quantizer", None) is not None:
         return
+    types = {key: stored for file in files for key, stored in _stored_types(file)}
+    parts = (key.rpartition(".") for key in types if is_declared)  # its weights were expanded
+    scaled = {module for module, _, tensor in parts if "scale" in tensor}
     parameters = dict(network.named_parameters())
-    for file in files:
-        for key, stored in _stored_types(file):
-            if stored not in _PLAIN_TYPES and (key.endswith(".weight") or key in parameters):
-                raise _refusal(name, f"{key} is stored as {stored}")
+    for key, stored in types.items():
+        is_code = stored not in _PLAIN_TYPES and (key.endswith(".weight") or key in parameters)
+        if is_code and key.rpartition(".")[0] not in scaled:
+            raise _refusal(name, f"{key} is stored as {stored}")
 
 
 def _stored_types(file: Path) -> Iterator[tuple[str, str]]:
