@@ -134,6 +134,7 @@ def test_a_decision_study_gives_the_choices_that_a_choice_model_is_fitted_to(tmp
     assert choices.probability.tolist() == pytest.approx([2 / 3, 1 / 3] * (len(choices) // 2))
 
 
+@pytest.mark.slow
 def test_a_decision_study_with_assessments_is_refused_for_that_cause_alone(tmp_path):
     study = {"kind": "decisions", "models": "systemone:m", "temperatures": [1], "menus": 2}
     (tmp_path / "s.yaml").write_text(json.dumps(study))

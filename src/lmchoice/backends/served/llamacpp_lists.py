@@ -29,6 +29,7 @@ _BIAS = 100.0  # a token that this leaves below the top has a probability that f
 _ANCHOR_LEAD = 20.0  # so that it is the token drawn: a part of a character would get no list
 _SMALLEST = 1e-30  # float32 has all its digits above this
 _ROUNDING = 1e-4
+_TRIALS = 20  # a try gets no list if the server happens to draw a part of a character
 _TRIAL_TOLERANCE = 0.05  # in logits; separate passes differ
 
 
@@ -95,9 +96,11 @@ class Lister:
         ranked = np.argsort(-expected).tolist()
         needed = ranked[: self._size // 2 : self._size // 64 or 1]
         extent = Extent(min(_SHORT, self._size // 8), 0.8, 0.0, has_tail=True)
+        trial = [Position(tokens, needed)]
+        tries = (self._short_rows(trial, extent, metered=False).get(0) for _ in range(_TRIALS))
         try:
-            found = self._short_rows([Position(tokens, needed)], extent, metered=False)[0]
-        except (KeyError, ServiceError):
+            found = next(row for row in tries if row is not None)
+        except (StopIteration, ServiceError):
             return False
         shifted = found[needed] - found[ranked[0]] + expected[ranked[0]]
         return bool(np.allclose(shifted, expected[needed], rtol=0.01, atol=_TRIAL_TOLERANCE))
