@@ -20,6 +20,10 @@ import lmchoice
 from lmchoice import InputError, ModelError
 from lmchoice.backends.huggingface import hardware
 from lmchoice.backends.huggingface.checkpoint import Checkpoint
+from lmchoice.runner.cells import EmbedCell
+from lmchoice.runner.models import ModelRef
+from lmchoice.runner.runner import Runner, RunOptions
+from lmchoice.store.folder import passing_folder
 
 
 @pytest.fixture
@@ -131,6 +135,11 @@ def declare(folder, file, **settings):
 FP8 = torch.float8_e4m3fn
 
 
+def as_declared_fp8(folder, scale_name):
+    quantise(folder, FP8, scale_name)
+    declare(folder, "config.json", quantization_config={"quant_method": "fp8"})
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -140,6 +149,8 @@ FP8 = torch.float8_e4m3fn
         (lambda f: quantise(f, FP8, file="model-1-of-1.safetensors"), "stored as F8_E4M3"),
         (lambda f: quantise(f, torch.int8, "step"), "stored as I8"),
         (lambda f: quantise(f, torch.int8, file="pytorch_model.bin"), "stored as int8"),
+        (lambda f: as_declared_fp8(f, "weight_scale"), "proj.weight_scale would be dropped"),
+        (lambda f: as_declared_fp8(f, None), "stored as F8_E4M3"),
         (
             lambda f: declare(f, "hf_quant_config.json", quantization={"quant_algo": "FP8"}),
             "ModelOpt's method 'FP8'",
@@ -209,3 +220,10 @@ def test_a_gated_or_missing_model_exits_2(tmp_path, name, message):
 
 def test_no_kernel_is_taken_from_the_hub(tiny_model):
     assert not tiny_model.network.use_kernels
+
+
+def test_the_runner_can_use_a_local_embedder():
+    model = ModelRef("sentence-transformers/all-MiniLM-L6-v2", embeds=True)
+    runner = Runner(passing_folder(), "auto", RunOptions(quiet=True, all_or_nothing=True))
+    [outcome] = runner.run([EmbedCell(model, "A text.")])
+    assert np.linalg.norm(runner.folder.records[outcome.records[0]]) == pytest.approx(1)

@@ -1,16 +1,15 @@
 import os
 import shutil
-import socket
 import subprocess
-import time
-import urllib.request
-from contextlib import contextmanager
 
 import pytest
 import tiny
 import torch
 from fake_server import Brain
 from gguf_file import write_gguf
+from real_servers import free_port, llama_cpp, serving
+
+from lmchoice.backends.served.vendors import KEY_VARIABLES
 
 KEY = "sk-test-4f9a1c77e2b05d36"
 
@@ -18,14 +17,17 @@ KEY = "sk-test-4f9a1c77e2b05d36"
 @pytest.fixture(autouse=True)
 def keys(monkeypatch):
     """No test can meet a real key, or an address from the environment."""
-    for name in "OPENAI", "ANTHROPIC", "OLLAMA", "VLLM":
+    for name in "OPENAI", "ANTHROPIC", "OLLAMA", "VLLM", "TYPESAFE":
         monkeypatch.setenv(f"{name}_API_KEY", f"{KEY}-{name}")
+    for variable in KEY_VARIABLES.values():
+        monkeypatch.delenv(variable, raising=False)
     for name in (
         "OPENAI_BASE_URL",
         "ANTHROPIC_BASE_URL",
         "OLLAMA_HOST",
         "VLLM_BASE_URL",
         "LLAMACPP_BASE_URL",
+        "TYPESAFE_BASE_URL",
     ):
         monkeypatch.setenv(name, "http://127.0.0.1:9")
     monkeypatch.delenv("LLAMA_API_KEY", raising=False)
@@ -68,46 +70,14 @@ def installed(program):
     return shutil.which(program) or pytest.skip(f"{program} is not on PATH")
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def serving(command, ready_url, log, environment=None):
-    with log.open("w") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
-    try:
-        deadline = time.monotonic() + 120
-        while True:
-            try:
-                urllib.request.urlopen(ready_url).close()
-                break
-            except OSError:
-                assert process.poll() is None, log.read_text()
-                assert time.monotonic() < deadline
-                time.sleep(0.2)
-        yield
-    finally:
-        process.terminate()
-        process.wait()
-
-
 @pytest.fixture(scope="session")
 def start_llama_server(request, tmp_path_factory):
     """Runs SmolLM2-135M-Instruct, or `model`, in a real llama.cpp server, with any more flags."""
     program = installed("llama-server")
 
-    @contextmanager
     def start(*more, model=None):
-        port = free_port()
-        flags = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --alias m --threads 1".split()
         model = model or request.getfixturevalue("gguf_file")
-        command = [program, "--model", model, *flags, *more]
-        url = f"http://127.0.0.1:{port}"
-        with serving(command, f"{url}/health", tmp_path_factory.mktemp("llama") / "log"):
-            yield url
+        return llama_cpp(program, model, tmp_path_factory.mktemp("llama") / "log", *more)
 
     return start
 

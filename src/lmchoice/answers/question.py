@@ -206,6 +206,7 @@ class Question:
     option_template: str | None = None  # how the list shows each {option}, with its {label}
     ends_in_tie: bool = False  # the last option is a tie: it stays last, on a plain line
     separate_labels: bool = True  # more prompts tell a liking for a label from one for its line
+    lines: tuple[int, ...] = ()  # if the prompt lists the options: which one each line has
 
     def __post_init__(self) -> None:
         if self.labels is not None or self.orders is not None:
