@@ -17,6 +17,7 @@ from lmchoice import ModelError
 from lmchoice.answers.question import Prompt
 from lmchoice.backends.huggingface import hardware
 from lmchoice.backends.huggingface.checkpoint import Checkpoint
+from lmchoice.backends.opening import open_model
 
 CUDA = torch.device("cuda")
 MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}}
@@ -173,7 +174,7 @@ def test_weights_that_would_need_the_hubs_kernels_are_expanded(tmp_path, method,
         lambda self, **_: asked.append(self.quantization_config.dequantize),
     )
     found, expected = (lmchoice.pick(f, "Pick", range(5), stop="end") for f in (quantised, plain))
-    assert asked == [True]
+    assert (asked, found.source.precision) == ([True], f"float32+{method}")
     np.testing.assert_allclose(found.joint, expected.joint, rtol=1e-4)
 
 
@@ -211,6 +212,13 @@ def test_a_packed_checkpoint_is_sized_by_its_bits(tmp_path, gpus):
     gpus[:] = [16]  # 31.2 billion weights of 4.5 bits, 1.6 billion of 16, and working room
     with pytest.raises(ModelError, match=r"needs about 22\.2 GB"):
         checkpoint.precision_that_fits(CUDA)
+
+
+def test_what_is_loaded_by_name_is_sized_and_recorded_by_its_bits(tmp_path, gpus):
+    large(tmp_path, quantization_config={"quant_method": "awq", "bits": 4})
+    tiny.byte_tokenizer().save_pretrained(tmp_path)
+    gpus[:] = [48]
+    assert open_model(tmp_path).source.precision == "float16+awq-4bit"
 
 
 def test_a_model_spans_the_gpus_only_if_one_is_too_small(tmp_path, gpus):

@@ -27,7 +27,7 @@ def under_settings(
                 yield nodes, Logits(values, decodings)
         except FloatingPointError:
             source = model.source
-            half = source.precision == "float16"
+            half = source.precision.startswith("float16")
             remedy = "use float32 or bfloat16" if half else "check its weights"
             raise ModelError(
                 f"{source.model} gave NaN or infinite logits in {source.precision}: {remedy}"

@@ -11,7 +11,7 @@ import torch
 from lmchoice.answers.contract import Needed, Source
 from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.access import LoadOptions
-from lmchoice.backends.huggingface import hardware, linear
+from lmchoice.backends.huggingface import hardware, linear, quantisation
 from lmchoice.backends.huggingface.checkpoint import Checkpoint
 from lmchoice.backends.huggingface.cuda_graphs import CudaGraphRunner, can_replay
 from lmchoice.backends.huggingface.local import LocalModel
@@ -50,7 +50,8 @@ class HuggingFaceModel(LocalModel):
     def source(self) -> Source:
         precision = self._precision
         if precision == "auto":
-            precision = self._resumed or self._fitting(("float32", "bfloat16"))
+            precision = self._resumed or self._fitting()
+        precision = quantisation.recorded(precision, self.checkpoint.config)
         revision = self.checkpoint.revision
         return Source(self.name, "transformers", revision, precision, self.device.type)
 
@@ -66,21 +67,21 @@ class HuggingFaceModel(LocalModel):
     @cached_property
     def network(self) -> Any:
         if self._precision == "auto":
-            self._fitting((self.source.precision,))
+            self._fitting(self.source.precision)
         network = self.checkpoint.read_network(
             self.source.precision, self.device, self._download_to
         )
         linear.lay_out_as_linear(network)
         linear.use_onednn(network.modules())
         # Other architectures, and adapters, may read a layer's weights or their type themselves.
-        if supports(network) and self.checkpoint.adapter is None:
+        if supports(network) and self.checkpoint.adapter is None and self._is_plain(network):
             linear.use_tensor_cores(network)
         return network
 
     @cached_property
     def replay(self) -> CudaGraphRunner | None:
         suits = self.tree_logits is tree_pass and can_replay(self.network)
-        return CudaGraphRunner() if suits else None
+        return CudaGraphRunner() if suits and self._is_plain(self.network) else None
 
     def load(self, download_to: Path | None = None) -> None:
         """Weights that the shared cache lacks go to `download_to`, if given, and not into it."""
@@ -97,6 +98,9 @@ class HuggingFaceModel(LocalModel):
     def logits(self, tree: TokenTree, needed: Needed) -> Iterator[Block]:
         return self._logits(self.replay or self.tree_logits, tree)
 
-    def _fitting(self, precisions: tuple[str, ...]) -> str:
-        free = self._free_elsewhere or hardware.free_bytes(self.device)
-        return hardware.choose_precision(self.name, self.parameters, free, precisions)
+    def _fitting(self, settled: str | None = None) -> str:
+        return self.checkpoint.precision_that_fits(self.device, self._free_elsewhere, settled)
+
+    def _is_plain(self, network: Any) -> bool:
+        """Whether all its layers are on one device, and none runs a quantiser's kernels."""
+        return not (hardware.is_spread(network) or getattr(network, "is_quantized", False))
