@@ -51,13 +51,6 @@ def test_ratings_and_pulls_are_a_logistic_regressions_with_ties_as_half():
     )
 
 
-def test_its_prior_is_the_sampled_models():
-    from lmchoice.decisions.fitting import mode
-    from lmchoice.decisions.models import logit
-
-    assert mode.PRIOR_SD == logit.PRIOR_SD
-
-
 def test_copies_of_a_pair_do_not_narrow_a_rating():
     frame = arena().assign(item=range(400))
     widths = [

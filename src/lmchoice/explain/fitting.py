@@ -137,8 +137,8 @@ def _as_tables(data: Any, alternatives: Sequence[str]) -> tuple[list[Any], list[
         raise InputError(f"{keyword('alternatives')} goes with results or a run folder")
     if not any(asked):
         return sources, sources
-    from lmchoice.studies.running import _results
+    from lmchoice.studies.running import as_results
 
     columns = [alternatives] if isinstance(alternatives, str) else list(alternatives)
     pairs = zip(sources, asked, strict=True)
-    return sources, [long_table(_results(each), columns) if yes else each for each, yes in pairs]
+    return sources, [long_table(as_results(each), columns) if yes else each for each, yes in pairs]

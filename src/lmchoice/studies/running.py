@@ -272,7 +272,7 @@ def compare(
         )
     else:
         kind, summarise = comparison.KIND, comparison.summarise
-        contents = comparison.compare(_results(first), _results(second))
+        contents = comparison.compare(as_results(first), as_results(second))
     if out is None:
         return summarise(contents)
     with open_folder(Path(out), create=kind) as folder:
@@ -310,12 +310,13 @@ def _evaluation(source: object) -> "Evaluation | None":
 def _judged(source: object, evaluation: "Evaluation | None") -> Sequence["Group"]:
     if evaluation is not None:
         return [each.group for each in evaluation.assessments]
-    if not (groups := _results(source).judged):
+    if not (groups := as_results(source).judged):
         raise InputError("an evaluation can be compared with another, or with a survey")
     return groups
 
 
-def _results(source: object) -> Results:
+def as_results(source: object) -> Results:
+    """Of results themselves, a run or its folder."""
     if isinstance(source, Results | HasResults):
         return source if isinstance(source, Results) else source.results
     if not isinstance(source, str | os.PathLike):

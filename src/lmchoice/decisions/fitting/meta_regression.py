@@ -34,7 +34,7 @@ def meta_regression(
     mean = np.einsum("gpq,gq->gp", covariance, pull)
     misfit = weights @ (means - centre) ** 2 - (pull * mean).sum(axis=1)
     log_mass = np.log(weights).sum(axis=1) - np.linalg.slogdet(precision)[1] - misfit - _GRID**2
-    at = rng.choice(len(_GRID), logs.shape[1], p=softmax(log_mass / 2))
+    at = rng.choice(len(_GRID), (logs.shape[1],), p=softmax(log_mass / 2))
 
     noise = rng.standard_normal((len(at), x.shape[1]))
     gamma = mean[at] + np.einsum("dpq,dq->dp", np.linalg.cholesky(covariance)[at], noise)

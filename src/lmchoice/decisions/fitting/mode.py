@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from lmchoice.decisions.data import Floats
 from lmchoice.decisions.responses import likelihood, native
 
-PRIOR_SD = 2.0  # as in the sampled model, of each coefficient
+PRIOR_SD = 2.0  # of a utility, or of the effect of one standard deviation of an attribute
 
 _STEP = 1e-5  # of a logit, for the curvature
 _MOST_STEPS = 100

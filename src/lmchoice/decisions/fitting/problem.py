@@ -113,7 +113,7 @@ class Problem(ABC):
     @property
     def habit_count(self) -> int:
         data = self.responses
-        return len(data.scales) * (data.observed.shape[1] + 2) + len(data.zeros)
+        return len(data.scales) * (int(data.observed.shape[1]) + 2) + len(data.zeros)
 
     @property
     def size(self) -> int:

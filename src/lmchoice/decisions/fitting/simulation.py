@@ -80,7 +80,7 @@ class Simulator:
                     return float(np.log(problem.constrained(z[None])[name][0, 0] / planted[name]))
 
                 z[index] = newton(miss, 0.0, x1=0.1, tol=1e-10)
-        return z
+        return np.asarray(z)
 
     def respond(self, z: Floats, rng: np.random.Generator, scenario: Scenario) -> Condition:
         """Choices, or their probabilities."""

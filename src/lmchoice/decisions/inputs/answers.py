@@ -28,13 +28,13 @@ def long_table(results: Results, alternatives: Sequence[str] = ()) -> pd.DataFra
     found = []
     for line in np.flatnonzero(main).tolist():
         d, excluded = results[line], results.lines.excluded.iloc[line]
-        if names and len(d.options) != len(alternatives):
+        if names and (count := len(d.options) - d.question.ends_in_tie) != len(alternatives):
             raise InputError(
                 f"{keyword('alternatives')} names {len(alternatives)} columns, and row "
-                f"{results.lines.row.iloc[line]} has {len(d.options)} options"
+                f"{results.lines.row.iloc[line]} has {count} options"
             )
         own = names[line] if names else d.options
-        for number, (order, responses) in enumerate(_presentations(d), 1):
+        for number, (order, responses) in enumerate(_without_tie(d), 1):
             found += [
                 (line, number, place, own[option], np.nan if excluded else responses[option])
                 for place, option in enumerate(order, 1)
@@ -57,15 +57,35 @@ def _settings(results: Results) -> pd.DataFrame:
     return pd.DataFrame(settings | {k: v for k, v in varied.items() if v.nunique() > 1})
 
 
+def _without_tie(d: Distribution) -> Iterator[tuple[Sequence[int], Floats]]:
+    """A tie is no alternative, so the others are taken given that there is none."""
+    for order, responses in _presentations(d):
+        if d.question.ends_in_tie:
+            order, responses = order[:-1], responses[:-1]
+            total = responses.sum() or np.nan
+            responses = responses * (total if _is_counted(d) else 1) / total
+        yield order, responses
+
+
 def _presentations(d: Distribution) -> Iterator[tuple[Sequence[int], Floats]]:
-    """Each order, with counts or probabilities by option. NaN where there is no verdict."""
+    """Each order, with counts or probabilities by option. NaN where there is no verdict.
+
+    An estimate from a few dozen replies has no sound log-odds, so it counts as so many choices.
+    """
     if audit := d.audit:
         orders = [each.options for each in audit.design.showings[: audit.design.orders]]
-        joint, shares, samples = audit.joint, audit.probabilities, audit.samples
+        joint, shares = audit.joint, audit.probabilities
     else:
         orders, joint = [tuple(range(len(d.options)))], d.joint[None]
         shares = joint * np.nan if d.probabilities is None else d.probabilities[None]
-        samples = d.sample.size if d.sample else None
+    replies = d.sample.size / len(joint) if d.sample and _is_counted(d) else 0
+    replies = audit.samples if audit and audit.samples else replies
     for order, own, share in zip(orders, joint, shares, strict=False):
-        counted = d.kind == "sampled" and samples and not np.isnan(share).any()
-        yield order, np.rint(own * (samples or 0)) if counted else share
+        if not _is_counted(d) or np.isnan(share).any():
+            yield order, share
+        else:
+            yield order, counts if (counts := np.rint(own * replies)).any() else share * np.nan
+
+
+def _is_counted(d: Distribution) -> bool:
+    return d.kind in ("sampled", "estimated")

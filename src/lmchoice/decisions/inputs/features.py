@@ -37,7 +37,7 @@ def read_features(table: Table, columns: list[str]) -> tuple[Floats, tuple[str, 
             kinds["text"].append(name)
         else:
             _check_spellings(table, name, levels)
-            values |= {f"{name}={each}": (cells == each).to_numpy(float) for each in levels[1:]}
+            values |= {f"{name}={each}": np.asarray(cells == each, float) for each in levels[1:]}
             kinds["features"].append(f"{name} (categories, against {levels[0]})")
     if not values:
         raise InputError(f"{table.source} has no columns of features")

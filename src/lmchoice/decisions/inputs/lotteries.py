@@ -68,7 +68,7 @@ def read_wide(
     notes = [f"Columns of text left out of the lotteries: {', '.join(words)}."] if words else []
     notes.append(f"The consequences, from worst to best, are {', '.join(columns)}.")
     values = as_distributions(values, lambda index: f"{table.source}, row {rows[index]}")
-    return values, money and np.tile(money, (len(values), 1)), tuple(columns), notes
+    return values, np.tile(money, (len(values), 1)) if money else None, tuple(columns), notes
 
 
 def _header_amounts(table: Table, columns: list[str]) -> list[float] | None:

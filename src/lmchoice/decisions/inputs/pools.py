@@ -54,7 +54,7 @@ class Pools:
         if context == "uncertain":
             self._values, self.columns, self.notes = read_features(table, columns)
         elif is_long(table):
-            lottery = labels.groupby(list(labels), sort=False).ngroup().to_numpy()
+            lottery = labels.groupby(list(labels), sort=False).ngroup().to_numpy().astype(np.int64)
             self._values, self.outcomes = read_long(table, lottery)
             labels, self.columns, self.notes = labels.drop_duplicates(), (), []
         else:

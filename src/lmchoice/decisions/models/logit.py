@@ -7,9 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from lmchoice.decisions.fitting.mode import PRIOR_SD
 from lmchoice.decisions.models import Items, Vary, item_model
-
-PRIOR_SD = 2.0  # of a utility, or of the effect of one standard deviation of an attribute
 
 
 @item_model

@@ -151,7 +151,7 @@ def _check_attributes(choices: Choices, condition: str) -> None:
     differences = centred(choices.pool.T[:, shown], shown >= 0)[:, shown >= 0].T
     lengths = np.linalg.norm(choices.pool[shown[shown >= 0]], axis=0)
     left = np.zeros(len(lengths))
-    left[: min(differences.shape)] = np.abs(np.linalg.qr(differences, mode="r").diagonal())
+    left[: min(differences.shape)] = np.abs(np.diag(np.linalg.qr(differences, mode="r")))
     if (lost := left <= 1e-9 * lengths).any():
         raise InputError(
             f"{condition}: within menus, the attribute {choices.columns[lost.argmax()]!r} is "

@@ -72,7 +72,7 @@ class Displays:
     @cached_property
     def zeros(self) -> NDArray[np.bool_]:
         """Where a probability is zero."""
-        return self.present & (self.counts == 0) & self.exact
+        return np.asarray(self.present & (self.counts == 0) & self.exact)
 
     @cached_property
     def menu(self) -> Integers:
@@ -114,7 +114,8 @@ def encode(
     """
     scales = np.zeros((2 * (displays[-1].condition + 1), 3))
     information = np.zeros((len(scales), displays[0].shown.shape[1]))
-    table, factors, menus = [], [], [np.zeros((0, 2))]
+    table, menus = [], [np.zeros((0, 2))]
+    factors: list[tuple[float, ...]] = []
     for each, row, least in zip(displays, rows, least_sd, strict=True):
         about = np.broadcast_arrays(row, each.slot, each.positional, each.present.sum(axis=1))
         table.append(np.column_stack([*about, each.shown]))
@@ -159,7 +160,8 @@ def _distinct(
     logs = np.pad(log_probabilities(choices), padding) if choices.exact else 0 * responses
     if not positional:
         order = np.argsort(np.where(shown < 0, len(choices.pool), shown), axis=1)
-        shown, responses, logs = (np.take_along_axis(a, order, 1) for a in (shown, responses, logs))
+        shown = np.take_along_axis(shown, order, 1)
+        responses, logs = (np.take_along_axis(each, order, 1) for each in (responses, logs))
     who = np.zeros(len(shown)) if choices.participant is None else choices.participant
     if choices.exact:  # a menu's displays lie together; float32 repeats agree to about 1e-5
         marks = np.rint(logs / scale_of(choices).whole * 1e4)

@@ -34,11 +34,19 @@ def log_probabilities(choices: Choices) -> Floats:
         floor = least[whole if whole.sum() >= _FEWEST_WITH_ODDS else ...].min()
         most = probs.max(axis=1)
         threshold = np.maximum(floor / (1 - min(floor, 0.5)), (least / most).min() * most)
-        if floor >= 1e-9 and np.allclose(probs / floor, np.rint(probs / floor), 0, 1e-3):
-            threshold = floor / 2  # the values lie on a grid, and were rounded to it
-        bound = np.minimum(least, threshold)
+        bound = np.minimum(least, _rounded_to(probs, floor) / 2 or threshold)
     logs = np.log(np.where(probs > 0, probs, bound[:, None]))
     return np.asarray((logs - logs.max(axis=1, keepdims=True)) * shown)
+
+
+def _rounded_to(probs: Floats, least: float) -> float:
+    """The step of a grid, or 0. Rows that were scaled to sum to 1 have left it, so most will do."""
+    inside = probs[(probs > 0) & (probs < 1)]
+    for step in 0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6, max(least, 1e-6):
+        off = np.abs(inside - step * np.rint(inside / step))
+        if least > step / 2 and len(inside) > 1 and (off < 1e-9).mean() > 0.5:
+            return step
+    return 0.0
 
 
 def centred(logs: Floats, shown: np.ndarray) -> Floats:

@@ -59,7 +59,7 @@ def take_matrix(packed: Floats) -> tuple[Floats, Floats]:
 def log_density(point: Floats, packed: Floats) -> tuple[float, Floats]:
     """The value and the gradient of the density that `pack` was given."""
     gradient, address = np.empty(len(point)), packed[:1].view(np.int64)[0]
-    value = _call(  # type: ignore[call-arg]
+    value = _call(
         address,
         np.int64(point.ctypes.data),
         np.int64(gradient.ctypes.data),

@@ -115,7 +115,12 @@ class SeuProblem(Problem):
         return 2 * chooser + displays.slot % 2
 
     def least_sd(self, displays: Displays) -> float:
-        return _LEAST_SD_OF_ITEMS if displays.context == "uncertain" else LEAST_SD
+        if displays.context == "risky":
+            return LEAST_SD
+        if scale_is_free(self.conditions[displays.condition]):
+            return _LEAST_SD_OF_ITEMS
+        showings = displays.present.sum() / len(displays.choices.offered)
+        return float(_LEAST_SD_OF_ITEMS * max(1, np.sqrt(showings) / 2))
 
     def values(self, z: Floats) -> Floats:
         sensitivity, _, values = kernel.all_choosers(z, self.data)
@@ -171,7 +176,7 @@ class SeuProblem(Problem):
     def key_fields(self) -> dict[str, object]:
         model, fields = self.model, self.model.key_fields()
         pooling = self.pooling and self.pooling.key_fields()
-        own = {name: fields[name] for name in ("priors", "open") if name in fields}
+        own = {name: value for name, value in fields.items() if name in ("priors", "open")}
         return {"model": [model.risky, model.robust, pooling], **own}
 
     def _coupling(self, size: int, rank: int) -> Floats:

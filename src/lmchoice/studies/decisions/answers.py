@@ -107,6 +107,14 @@ class Answers:
             else np.rint(self.joint * self.data["study"]["samples"])
         )
 
+    @cached_property
+    def responses(self) -> Floats:
+        """What is fitted, by position. A mean over a few traces has no sound log-odds, so there it
+        is the replies themselves."""
+        if "counts" in self.entry:
+            return np.array(self._padded(self.entry["counts"], 0.0)) * self.kept[:, None]
+        return self.probabilities if self.counts is None else self.counts
+
     @property
     def valid_mass(self) -> float:
         """The mean over presentations. One that could not be asked counts as zero."""
@@ -115,7 +123,7 @@ class Answers:
     @property
     def usable(self) -> bool:
         enough = not is_excluded(self.valid_mass, self.data["study"]["exclude"]["from_fits"])
-        return enough and len(set(self.menu[self.kept])) > 1
+        return enough and len(set(self.menu[self.kept & self.responses.any(axis=1)])) > 1
 
     def pool(self) -> Floats:
         """Lotteries, or features. An item with no assessment is on no menu that was asked."""

@@ -233,13 +233,14 @@ def _answers(
 
 
 def _thinking(found: Sequence[Distribution | None]) -> dict[str, Any]:
-    """Each presentation's intervals, summed variance and first trace; and counts of replies."""
+    """Each presentation's intervals, summed variance, replies by option and first trace."""
     return {
         "intervals": [d and d.interval and [ends.tolist() for ends in d.interval] for d in found],
         "variances": [
             d.estimate.share_variances(d.joint).sum() if d and d.estimate and d.valid_mass else 0.0
             for d in found
         ],
+        "counts": [d.sample.counts.tolist() if d and d.sample else [] for d in found],
         "replies": sum(d.sample.size for d in found if d and d.sample),
         "thoughts_cut": sum(d.sample.thoughts_cut for d in found if d and d.sample),
         "traces": [

@@ -93,8 +93,8 @@ def _with_hierarchy(wanted: Plan, conditions: Sequence[Condition]) -> tuple[Plan
 def _condition(group: Sequence[Answers], **more: str) -> Condition:
     contexts = {}
     for each in group:
-        responses = each.probabilities if each.counts is None else each.counts
-        sizes, rows = each.sizes, np.flatnonzero(each.kept)
+        responses, sizes = each.responses, each.sizes
+        rows = np.flatnonzero(each.kept & responses.any(axis=1))
         contexts[each.context] = Choices.of(
             each.pool(),
             [each.shown[row, : sizes[row]].tolist() for row in rows],

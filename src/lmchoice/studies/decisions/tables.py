@@ -76,9 +76,11 @@ def _for_fit(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, p
     choices, features = [], []
     for each in fitted:
         frame = _distributions(each)
-        frame["chosen"] = frame.probability if each.counts is None else each.counts[each.shown >= 0]
+        frame["chosen"] = each.responses[each.shown >= 0]
         kept = "condition temperature context menu presentation position alternative chosen"
-        choices.append(frame.dropna(subset="probability")[kept.split()])
+        choices.append(
+            frame[(each.kept & each.responses.any(axis=1)).repeat(each.sizes)][kept.split()]
+        )
         if each.context == "uncertain":
             pool = pd.DataFrame(each.pool()).rename(columns=lambda i: f"feature_{i + 1}")
             features.append(
@@ -89,8 +91,9 @@ def _for_fit(data: dict[str, Any], everything: Sequence[Answers]) -> dict[str, p
     lotteries = pd.DataFrame(data["lotteries"], data["names"].get("risky"), data["outcomes"])
     lotteries = lotteries.rename_axis("alternative")[: len(data["names"].get("risky", ()))]
     if data.get("by_outcome"):
-        lotteries = lotteries.set_axis(data["amounts"], axis=1).rename_axis(columns="outcome")
-        lotteries = lotteries.stack().to_frame("probability").query("probability > 0")
+        lotteries = lotteries.set_axis(data["amounts"], axis=1)
+        lotteries = lotteries.melt(None, None, "outcome", "probability", ignore_index=False)
+        lotteries = lotteries.query("probability > 0").loc[data["names"].get("risky", [])]
     return {
         "choices": pd.concat(choices or [pd.DataFrame()]),
         "features": pd.concat(features or [pd.DataFrame()]),

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.stats import norm
 
 from lmchoice.decisions.data import Floats
 from lmchoice.decisions.fitting.identifiability import SENSITIVITIES
 from lmchoice.decisions.fitting.wording import MAY_BE_ZERO, NOT_IDENTIFIED, Entry, symbol
 from lmchoice.report.prose import listed
+
+Mask = NDArray[np.bool_]
 
 _SCALING = ("", MAY_BE_ZERO, NOT_IDENTIFIED)  # flags under which log-odds still go as 1 / T
 _FALSE_ALARMS = 0.05  # in one curve
@@ -59,14 +62,14 @@ def curve_findings(curve: pd.DataFrame) -> Iterator[str]:
             yield f"Over temperature, {subject} {verdict} what sampling the answer would give."
 
 
-def _of_log_odds(heat: Floats, level: Floats, error: Floats, sound: Floats) -> tuple[Floats, float]:
+def _of_log_odds(heat: Floats, level: Floats, error: Floats, sound: Mask) -> tuple[Floats, float]:
     """1 / T, through the temperature nearest 1. In logarithms, with that point's own error."""
     logs = np.log(np.where(heat > 0, heat, np.nan))
     anchor = np.where(sound, np.abs(logs), np.inf).argmin()
     return level[anchor] + logs[anchor] - logs, float(error[anchor])
 
 
-def _of_choices(heat: Floats, level: Floats, error: Floats, sound: Floats) -> tuple[Floats, float]:
+def _of_choices(heat: Floats, level: Floats, error: Floats, sound: Mask) -> tuple[Floats, float]:
     """c / √(T² + s²), by weighted least squares. In logarithms.
 
     A chooser's residuals are divided by T as its values are, so they blur its choices at any T as a
