@@ -100,7 +100,9 @@ def sample(problem: Problem, sampler: Sampler) -> Posterior:
             settings = {
                 name: getattr(effort, name) for name in ("tune", "draws", "accept", "depth")
             }
-            runs.append(problem.sample(chains=chains, seed=next(seeds), **settings))
+            runs.append(
+                problem.sample(chains=chains, seed=next(seeds), search=attempt > 1, **settings)
+            )
             posterior = _joined(problem, sampler, runs, attempt)
             found = posterior.diagnostics
             if found["ess_bulk"] >= wanted if found["converged"] else not _is_only_short(found):

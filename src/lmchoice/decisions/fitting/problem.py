@@ -63,16 +63,19 @@ class Problem(ABC):
         """For each parameter that can be planted, the entry of z that sets it; in that order."""
 
     @abstractmethod
-    def run(self, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
+    def run(self, search: bool, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
         """As `nuts.run`, with the model's own part as z and the habits as they were sampled."""
 
     @abstractmethod
     def key_fields(self) -> dict[str, object]:
         """What determines a fit, beside the data and the sampler."""
 
-    def sample(self, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
-        """Draws of z (chains, draws, size), and the sampler's statistics."""
-        z, statistics = self.run(**settings)
+    def sample(self, search: bool = False, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
+        """Draws of z (chains, draws, size), and the sampler's statistics.
+
+        `search` says that earlier chains disagreed, so that it pays to look for the best modes.
+        """
+        z, statistics = self.run(search, **settings)
         z, information = np.array(z, order="C"), self.responses.information
         for row in z.reshape(-1, self.size)[:, self.own :] if information.any() else ():
             row[:] = likelihood.standard(row, information)

@@ -51,9 +51,7 @@ def _settings(results: Results) -> pd.DataFrame:
     rest = pd.Series([str(replace(d.decoding, temperature=1.0)) for d in results])
     model = lines.model + ", " + rest if rest.nunique() > 1 else lines.model
     settings = {"temperature": [d.decoding.temperature for d in results]}
-    varied = {"model": model, "prompt": lines.get("wording", lines.get("prompt", model[:0]))}
-    if "role" not in lines and "wording" not in lines:
-        del varied["prompt"]
+    varied = {"model": model} | ({"prompt": lines.prompt} if "role" in lines else {})
     return pd.DataFrame(settings | {k: v for k, v in varied.items() if v.nunique() > 1})
 
 

@@ -180,10 +180,12 @@ class PymcProblem(Problem):
         names = ["omega" if rv.name == "_spread" else rv.name for rv in graph.own_rvs]
         return {n: at for n, at in zip(names, starts, strict=False) if n in self.parameters}
 
-    def run(self, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
+    def run(self, search: bool, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
         sampler = self._graph.sampler
         arrays = self._arrays | {"responses": self.packed_responses}
         with_data = sampler.with_data(**{name: arrays[name] for name in sampler.shared_data})
+        if search:
+            with_data = nuts.from_best_modes(with_data, self.size, settings["seed"])
         return nuts.run(with_data, self.size, low_rank=self.size <= _MOST_FOR_LOW_RANK, **settings)
 
     def key_fields(self) -> dict[str, object]:

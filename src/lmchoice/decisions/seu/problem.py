@@ -161,11 +161,12 @@ class SeuProblem(Problem):
         others = [name for name in ("omega", "kappa") if name in self.parameters]
         return {"alpha": first} | dict.fromkeys(others, first + 1)
 
-    def run(self, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
+    def run(self, search: bool, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
         from lmchoice.decisions.fitting import nuts
 
         packed = native.pack(kernel.density, [*self.data, self.packed_responses])
         model, first = nuts.of_density(packed, self.size), self.conditions[0]
+        # Other SEU fits have one mode, or mirror images that are equally good.
         if first.uncertain and first.uncertain.exact and not scale_is_free(first):
             model = nuts.from_best_modes(model, self.size, settings["seed"])
         x, statistics = nuts.run(model, self.size, **settings)

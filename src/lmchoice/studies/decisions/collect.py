@@ -10,6 +10,7 @@ from lmchoice.answers.decoding import Decoding
 from lmchoice.answers.distribution import Distribution
 from lmchoice.answers.reader import without_thoughts
 from lmchoice.answers.replies import Cost
+from lmchoice.answers.sample import Sample, Trace
 from lmchoice.errors import ModelError
 from lmchoice.runner.cells import Cell, EmbedCell, Outcome
 from lmchoice.runner.models import ModelRef, labelled
@@ -232,6 +233,11 @@ def _answers(
     return entries
 
 
+def _first_trace(sample: Sample) -> Trace:
+    """A reply that only gives reasons has no thought."""
+    return sample.traces[0] if sample.traces else Trace("", False, *sample.replies[0][::2])
+
+
 def _thinking(found: Sequence[Distribution | None]) -> dict[str, Any]:
     """Each presentation's intervals, summed variance, replies by option and first trace."""
     return {
@@ -244,8 +250,8 @@ def _thinking(found: Sequence[Distribution | None]) -> dict[str, Any]:
         "replies": sum(d.sample.size for d in found if d and d.sample),
         "thoughts_cut": sum(d.sample.thoughts_cut for d in found if d and d.sample),
         "traces": [
-            {"presentation": number, **d.sample.traces[0].to_dict(d.options)}
+            {"presentation": number, **_first_trace(d.sample).to_dict(d.options)}
             for number, d in enumerate(found, 1)
-            if d and d.sample and d.sample.traces
+            if d and d.sample and (d.sample.traces or d.sample.replies)
         ],
     }
