@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 import torch
-from lm_eval.models.huggingface import HFLM
 
 
 def spellings(tokenizer, options):
@@ -47,6 +46,8 @@ def genlm(network, tokenizer, prompt, options, batch_size, shared=None):
 
 
 def harness(network, tokenizer, prompt, options, batch_size=32):
+    from lm_eval.models.huggingface import HFLM
+
     llm = HFLM(network, tokenizer=tokenizer, batch_size=batch_size)
     answers = spellings(tokenizer, options)
     requests = [(None, prompt, [*tokens, tokenizer.eos_token_id]) for _, tokens in answers]

@@ -15,7 +15,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import lmchoice
-from bench.timing import COMMAND, side_by_side, verdict
+from bench.timing import COMMAND, conditions, side_by_side, verdict
 
 SMALL, MEDIUM = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 NUMBER = "Choose a whole number from 1 to {} at random. Write only the number."
@@ -38,7 +38,7 @@ JOBS = {
 load = partial(lmchoice.load, device="cpu", precision="float32")
 
 
-def against_peers(name):
+def against_peers(name, harness=True):
     from bench import peers
 
     model = load(name)
@@ -58,18 +58,15 @@ def against_peers(name):
             "sweep": partial(lmchoice.sweep, model, text, options, stop=LINE),
         }
         quick["genlm"] = checked(batches[min(trial, key=trial.get)])
-        ours = side_by_side(quick, rounds=3)
-        theirs = {"genlm": ours.pop("genlm")}
-        theirs |= side_by_side({"harness": checked(peers.harness(*given))}, rounds=1)
-        print(f"{name}, {job}:", ", ".join(f"{k} {v:.2f} s" for k, v in (ours | theirs).items()))
-        verdict("  genlm-backend over lmchoice", theirs["genlm"] / ours["one"], "x", at_least=6)
-        verdict(
-            "  lm-evaluation-harness over lmchoice",
-            theirs["harness"] / ours["one"],
-            "x",
-            at_least=60,
-        )
-        verdict("  29 settings over one", ours["sweep"] / ours["one"], "x", at_most=1.5)
+        seconds = side_by_side(quick, rounds=3)
+        if harness:
+            seconds |= side_by_side({"harness": checked(peers.harness(*given))}, rounds=1)
+        print(f"{name}, {job}:", ", ".join(f"{k} {v:.2f} s" for k, v in seconds.items()))
+        over = {peer: taken / seconds["one"] for peer, taken in seconds.items()}
+        verdict("  genlm-backend over lmchoice", over["genlm"], "x", at_least=6)
+        if harness:
+            verdict("  lm-evaluation-harness over lmchoice", over["harness"], "x", at_least=60)
+        verdict("  29 settings over one", over["sweep"], "x", at_most=1.5)
 
 
 def growth(name):
@@ -138,5 +135,7 @@ if __name__ == "__main__":
         "growth": as_the_job_grows,
         "command": whole_command,
     }
+    on_request = {"genlm": partial(against_peers, SMALL, harness=False)}
+    print(conditions())
     for part in sys.argv[1:] or parts:
-        parts[part]()
+        (parts | on_request)[part]()

@@ -1,5 +1,12 @@
-"""Timing things side by side, and printing each ratio against its target."""
+"""Timing things side by side, and printing each ratio against its target.
 
+With `CLOCK=cpu` in the environment, `side_by_side` counts CPU time and not wall time. That is for a
+machine with other work on it, and is fair only on one thread (`OMP_NUM_THREADS=1`).
+"""
+
+import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -10,6 +17,29 @@ from pathlib import Path
 import psutil
 
 COMMAND = Path(sys.executable).with_name("lmchoice")
+CLOCK = os.environ.get("CLOCK", "wall")
+
+
+def _cpu_seconds():
+    spent = os.times()
+    return time.process_time() + spent.children_user + spent.children_system
+
+
+_now = {"wall": time.perf_counter, "cpu": _cpu_seconds}[CLOCK]
+
+
+def conditions():
+    """What a figure depends on, to be quoted with it."""
+    import torch
+
+    info = Path("/proc/cpuinfo")
+    facts = dict(re.findall(r"(.*?)\s*: (.*)", info.read_text())) if info.exists() else {}
+    return (
+        f"{facts.get('model name', platform.processor())}, family {facts.get('cpu family')}, "
+        f"{torch.backends.cpu.get_cpu_capability()}; oneDNN up to "
+        f"{os.environ.get('ONEDNN_MAX_CPU_ISA', 'the same')}; torch {torch.__version__}; "
+        f"threads: {torch.get_num_threads()}; {CLOCK} time"
+    )
 
 
 def side_by_side(contenders, rounds):
@@ -17,9 +47,9 @@ def side_by_side(contenders, rounds):
     seconds = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, function in contenders.items():
-            start = time.perf_counter()
+            start = _now()
             function()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(_now() - start)
     return {name: statistics.median(values) for name, values in seconds.items()}
 
 
@@ -57,6 +87,7 @@ def verdict(what, value, unit, *, at_least=None, at_most=None):
 
 def run_parts(**parts):
     """Those named on the command line, or all. Each is given a scratch folder."""
+    print(conditions())
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or parts:
             parts[name](Path(folder))

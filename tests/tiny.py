@@ -1,6 +1,7 @@
 """Tiny random checkpoints, saved to disk so that they load as a user's would."""
 
 import io
+from copy import deepcopy
 
 import numpy as np
 import sentencepiece
@@ -77,14 +78,60 @@ ALTERNATING = {**EVERY_LAYER, "layer_types": ["sliding_attention", "full_attenti
 SWITCHED_ON = {**ALTERNATING, "use_sliding_window": True}
 CAPPED = {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 4.0}
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+# With wider heads in full layers, later layers that reuse earlier keys, and inputs for each layer.
+GEMMA_4 = {
+    **EVERY_LAYER,
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "global_head_dim": 16,
+    "final_logit_softcapping": 4.0,
+    "pad_token_id": 0,
+}
+SHARED_KEYS = {"num_kv_shared_layers": 2}
+LAYER_INPUTS = {"hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": 400}
+KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+ROUTED = {"num_experts": 4, "moe_intermediate_size": 16}
+DELTA_NET = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 6,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+# For these kinds the settings are those of the text model inside.
+COMPOSITE = {"gemma3", "gemma4", "gemma4_unified", "qwen3_5", "qwen3_5_moe"}
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "patch_size": 4}
+TOWERS = {
+    "gemma3": {
+        "vision_config": {**VISION, "num_hidden_layers": 1, "image_size": 8},
+        "mm_tokens_per_image": 4,
+    },
+    "gemma4": {"vision_config": {**VISION, "num_hidden_layers": 1, "num_key_value_heads": 1}},
+    **dict.fromkeys(
+        ["qwen3_5", "qwen3_5_moe"], {"vision_config": {**VISION, "depth": 1, "num_heads": 1}}
+    ),
+}
+GEMMA_3 = {**ALTERNATING, "final_logit_softcapping": 4.0, "query_pre_attn_scalar": 8}
 
 TREE = {
     "cohere": {"logit_scale": 0.7},
     "cohere2": {**ALTERNATING, "logit_scale": 0.7},
     "gemma": {},
     "gemma2": {**ALTERNATING, **CAPPED, "query_pre_attn_scalar": 8},
-    "gemma3": {},  # the form with a vision tower, built in `config_for`
-    "gemma3_text": {**ALTERNATING, "final_logit_softcapping": 4.0, "query_pre_attn_scalar": 8},
+    "gemma3": GEMMA_3,
+    "gemma3_text": GEMMA_3,
+    "gemma4": {**GEMMA_4, **SHARED_KEYS, **LAYER_INPUTS},
+    "gemma4_text": {
+        **GEMMA_4,
+        **SHARED_KEYS,
+        **LAYER_INPUTS,
+        **ROUTED,
+        "enable_moe_block": True,
+        "top_k_experts": 2,
+    },
+    "gemma4_unified": {**GEMMA_4, **KEYS_AS_VALUES},
+    "gemma4_unified_text": {**GEMMA_4, **KEYS_AS_VALUES, **SHARED_KEYS},
     "glm4": {},
     "gpt2": {},
     "gpt_neox": {},
@@ -113,16 +160,21 @@ TREE = {
     "stablelm": {},
     "starcoder2": EVERY_LAYER,
 }
+ROUTED_DELTA_NET = {
+    **DELTA_NET,
+    **ROUTED,
+    "num_experts_per_tok": 2,
+    "shared_expert_intermediate_size": 16,
+}
+HYBRIDS = {
+    "qwen3_5": DELTA_NET,
+    "qwen3_5_moe": ROUTED_DELTA_NET,
+    "qwen3_5_moe_text": ROUTED_DELTA_NET,
+    "qwen3_5_text": {**DELTA_NET, "linear_num_value_heads": 2},
+}
 # Each of these would be wrong in a tree pass.
 OTHERS = {
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_multiple_of": 16},
-    "qwen3_5_text": {
-        "layer_types": ["linear_attention", "full_attention"],
-        "linear_key_head_dim": 8,
-        "linear_value_head_dim": 8,
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 2,
-    },
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
     "mamba": {"state_size": 4},
     "bloom": {},  # ALiBi
@@ -137,17 +189,10 @@ def config_for(kind, tokenizer, **changes):
         "eos_token_id": tokenizer.eos_token_id,
         "pad_token_id": None,
     }
-    if kind == "gemma3":
-        vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-        return AutoConfig.for_model(
-            kind,
-            text_config={**SHAPE, **shared, **TREE["gemma3_text"]},
-            vision_config={**vision, "num_attention_heads": 1, "image_size": 8, "patch_size": 4},
-            mm_tokens_per_image=4,
-        )
-    return AutoConfig.for_model(
-        kind, **{**SHAPE, **shared, **(TREE | OTHERS).get(kind, {}), **changes}
-    )
+    text = {**SHAPE, **shared, **(TREE | HYBRIDS | OTHERS).get(kind, {}), **changes}
+    if kind in COMPOSITE:
+        return AutoConfig.for_model(kind, text_config=text, **deepcopy(TOWERS.get(kind, {})))
+    return AutoConfig.for_model(kind, **text)
 
 
 def save(folder, kind="llama", tokenizer=None, edit=None, seed=0, **changes):
@@ -164,6 +209,13 @@ def save(folder, kind="llama", tokenizer=None, edit=None, seed=0, **changes):
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def remember_long(network):
+    """An `edit`. As made, a delta net's heads forget within a token, which would hide a wrong state."""
+    for name, weight in network.named_parameters():
+        if name.endswith("A_log"):
+            weight.copy_(torch.linspace(-7, 3, len(weight)))
 
 
 # By whether its switch is on, and whether the prompt has a "?": each reply, and its share of ten.

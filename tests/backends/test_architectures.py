@@ -15,6 +15,7 @@ from lmchoice.answers.exact import score
 from lmchoice.answers.plan import plan
 from lmchoice.answers.question import Prompt, Question
 from lmchoice.backends.huggingface import passes, tree_pass
+from lmchoice.backends.huggingface.hybrid_pass import hybrid_pass
 
 TEXT = "Pick a number, or say which of the cat and the catfish swims by the red river."
 OPTIONS = [1, 7, 17, 170, -1, "Cat", "Catfish", "the red river swims by a cat", "猫"]
@@ -38,11 +39,17 @@ def check(folder, expected_pass, oracle=None, **loading):
 
 def test_every_architecture_given_the_tree_pass_is_tested_here():
     assert set(tiny.TREE) == tree_pass.ARCHITECTURES
+    assert set(tiny.HYBRIDS) == tree_pass.HYBRIDS
 
 
 @pytest.mark.parametrize("kind", tiny.TREE)
 def test_the_tree_pass_agrees_with_the_oracle(tmp_path, kind):
     check(tiny.save(tmp_path, kind), tree_pass.tree_pass)
+
+
+@pytest.mark.parametrize("kind", tiny.HYBRIDS)
+def test_the_hybrid_pass_agrees_with_the_oracle(tmp_path, kind):
+    check(tiny.save(tmp_path, kind, edit=tiny.remember_long), hybrid_pass)
 
 
 @pytest.mark.parametrize("kind", tiny.OTHERS)

@@ -11,6 +11,7 @@ import numpy as np
 from lmchoice.answers.contract import Tokens
 from lmchoice.answers.endings import Ending, Endings, Ids, TokenSet
 from lmchoice.answers.opening import Style, ends
+from lmchoice.answers.tree import common_length
 
 
 class Answer(NamedTuple):
@@ -50,8 +51,7 @@ class TokenEvent:
         count = 1
         before: Tokens = ()
         for tokens in self.sequences:
-            pairs = enumerate(zip(before, tokens, strict=False))
-            count += len(tokens) - next((i for i, (a, b) in pairs if a != b), len(before))
+            count += len(tokens) - common_length(before, tokens)
             before = tokens
         return count
 

@@ -138,12 +138,14 @@ def _groups(tallies: list[_Tally], capacity: float) -> Iterator[list[_Tally]]:
     """Runs of prompts that begin alike, each few enough to be remembered from round to round."""
     ordered = sorted(tallies, key=lambda tally: tally.plan.prompt.tokens)
     group: list[_Tally] = []
-    filled = 0
+    filled = stem = 0  # the group's tokens, and how many of them begin all its prompts
     for tally, added in zip(ordered, added_tokens([t.plan for t in ordered]), strict=True):
-        if group and filled + added > capacity:
+        filled, stem = filled + added, min(stem, tally.plan.tokens - added)
+        if group and filled - stem > capacity:
             yield group
             group = []
-        filled = filled + added if group else tally.plan.tokens
+        if not group:
+            filled, stem = tally.plan.tokens, len(tally.plan.prompt.tokens)
         group.append(tally)
     yield group
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from operator import eq
 
 from lmchoice.answers.branches import TokenEvent
 from lmchoice.answers.contract import Model, Rendered, Tokens
 from lmchoice.answers.question import Question
 from lmchoice.answers.replies import DEFAULT_THINK_BUDGET, Cost, Request
 from lmchoice.answers.token_events import token_event
+from lmchoice.answers.tree import common_length
 from lmchoice.errors import InputError, keyword
 
 
@@ -73,8 +72,7 @@ def added_tokens(plans: Sequence[Plan]) -> Iterator[int]:
     """For each, the tokens that it does not share with the one before."""
     before: Tokens = ()
     for planned in plans:
-        shared = sum(1 for _ in takewhile(bool, map(eq, before, planned.prompt.tokens)))
-        yield planned.tokens - shared
+        yield planned.tokens - common_length(before, planned.prompt.tokens)
         before = planned.prompt.tokens
 
 

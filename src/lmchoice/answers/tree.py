@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 
 from lmchoice.answers.contract import Tokens
 
 ROOT = -1
+
+
+def common_length(first: Tokens, second: Tokens) -> int:
+    """How many tokens they both begin with."""
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 @dataclass(frozen=True)

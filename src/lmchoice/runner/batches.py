@@ -31,7 +31,7 @@ from lmchoice.store.folder import RunFolder
 
 _BATCH_TOKENS = 3_000  # seconds of work on a CPU, which is the most that a crash loses
 _GPU_BATCH_TOKENS = 30_000
-_REREAD = 16  # a batch holds so many times a prompt's tokens, as it reads a shared beginning again
+_REREAD = 32  # a batch holds at least so many times the tokens that the next must read again
 _LOCAL_REPLIES = 1_000  # in a batch, so that a cluster's workers can share them
 _FREE_TOKENS = 64_000  # in a batch: enough replies that the wait for the longest is a small part
 _EMBEDDED_AT_ONCE = 32
@@ -147,10 +147,8 @@ class Preparation:
         """
         least = _GPU_BATCH_TOKENS if self._backend.source.device == "cuda" else _BATCH_TOKENS
         for decodings, plans in self._exact.items():
-            shortest = min(len(each.prompt.tokens) for each in plans.values())
             # A server's cells are stored one by one.
-            most = 0 if self._is_served else max(least, _REREAD * shortest)
-            for group in _grouped(plans, most):
+            for group in _grouped(plans, None if self._is_served else least):
                 missing = {
                     k: p for k, p in group.items() if not all(key in self._records for key in k)
                 }
@@ -223,13 +221,16 @@ def _written(task: Task) -> int:
     return task.first_round * (max(task.budgets) // 2 + len(task.budgets) * _USUAL_REPLY)
 
 
-def _grouped(plans: dict[tuple[str, ...], Plan], most: int) -> list[dict[tuple[str, ...], Plan]]:
+def _grouped(
+    plans: dict[tuple[str, ...], Plan], least: int | None
+) -> list[dict[tuple[str, ...], Plan]]:
     """In the order of their prompts, so that those that begin alike share a tree."""
     ordered = sorted(plans, key=lambda keys: plans[keys].prompt.tokens)
     groups: list[dict[tuple[str, ...], Plan]] = []
-    filled = most
+    filled = 0
     for keys, size in zip(ordered, added_tokens([plans[keys] for keys in ordered]), strict=True):
-        if filled + size > most:
+        shared = plans[keys].tokens - size
+        if not groups or least is None or filled + size > max(least, _REREAD * shared):
             groups.append({})
             filled = 0
         groups[-1][keys] = plans[keys]

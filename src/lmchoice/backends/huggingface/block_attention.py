@@ -1,22 +1,29 @@
 """Attention over a tree on a CPU, which leaves out most of what a mask would only hide.
 
-A masked call compares every query with every key. Here the *trunk*, which all queries see, is read
-once with no mask. Each block of neighbouring queries then reads only the other keys that it sees.
+A masked call compares every query with every key. Here the queries are cut into *groups*. A group's
+*trunk*, which all its queries see, is read once with no mask. Each block of neighbouring queries
+then reads only the other keys that it sees.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from lmchoice.backends.huggingface.linear import has_onednn, onednn_linear
+from lmchoice.backends.huggingface.tree_pass import Chunk
 
 _NAME = "lmchoice_sdpa"
+# These three only plan the work. The result is the same whatever they are.
 _WORTH_A_TRUNK = 512  # blocks times keys; below this its extra calls cost more than they save
-_CACHED_SCORES = 2**19  # worked on at a time, so that they stay in the processor's cache
+_WORTH_A_GROUP = 2**14, 16  # pairs of query and key that it must move to a trunk; more per key
+_CACHED_SCORES = 2**18  # worked on at a time, so that they stay in the processor's cache
 
 
 def install(network: Any) -> bool:
@@ -36,7 +43,7 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    mask: Tensor | None,
+    mask: Any,
     *,
     block_attention: "BlockAttention | None" = None,
     **options: Any,
@@ -44,85 +51,128 @@ def _attention(
     if block_attention is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     scale = options.get("scaling") or query.shape[-1] ** -0.5
-    return block_attention(query[0], key[0], value[0], scale)[None], None
+    return block_attention(query[0], key[0], value[0], scale, mask.item())[None], None
 
 
 class BlockAttention:
-    """For one call of the network. It stores the call's keys and values in `layers` as they come.
+    """For the call that reads `chunk`, whose keys are in `slots`. A block has `block` queries."""
 
-    `slots` says where each key is, and ends with those of the queries. `visible` is
-    [queries, keys], and `block` the number of queries in a block.
-    """
-
-    def __init__(
-        self, layers: list[tuple[Tensor, Tensor]], slots: Tensor, visible: Tensor, block: int
-    ) -> None:
+    def __init__(self, chunk: Chunk, slots: Tensor, block: int) -> None:
         self.layers_read = 0
-        self._layers, count = layers, len(visible)
-        self._new = slots[-count:]
-        in_trunk = visible.all(0)
-        in_trunk[-count:] = False  # so that every query has a key of its own
+        self._chunk, self._slots, self._block = chunk, slots, block
+        self._groups: dict[tuple[float, int], list[_Group]] = {}
+
+    def __call__(
+        self, query: Tensor, keys: Tensor, values: Tensor, scale: float, window: float
+    ) -> Tensor:
+        """One layer, for the last so many of the chunk's queries: [queries, heads, width].
+
+        `query` is [heads, queries, width], and the others are [key heads, all slots, width].
+        """
+        self.layers_read += 1
+        count = query.shape[1]
+        if (window, count) not in self._groups:
+            visible = self._chunk.within(window)[-count:]
+            self._groups[window, count] = [
+                _Group(visible[start:end], start, start - count, self._slots, self._block)
+                for start, end in _cut_into_groups(visible.numpy())
+            ]
+        result = query.new_empty(count, len(query), values.shape[-1])
+        # Heads that share their keys become more rows of one head: [heads, queries, group, width].
+        query = query.unflatten(0, (len(keys), -1)).transpose(1, 2)
+        by_head = result.unflatten(1, (len(keys), -1)).transpose(0, 1)
+        for group in self._groups[window, count]:
+            by_head[:, group.queries] = group.attend(query[:, group.queries], keys, values, scale)
+        return result
+
+
+def _cut_into_groups(visible: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
+    """Runs of queries. In depth-first order a run's trunk is the least that neighbours share."""
+    shared = np.count_nonzero(visible[1:] & visible[:-1], axis=1)
+    pending, (fixed, per_key) = [(0, len(visible))], _WORTH_A_GROUP
+    while pending:
+        start, end = pending.pop()
+        if end - start > 2:
+            # The trunk's gain on each side, for a cut after each query but the first and last.
+            between = shared[start : end - 1]
+            trunk = between.min()
+            before = np.minimum.accumulate(between)[:-1] - trunk
+            after = np.minimum.accumulate(between[::-1])[::-1][1:] - trunk
+            sizes = np.arange(2, end - start)
+            moved = before * (sizes - 1) + after * (end - start - sizes)
+            if moved.max() > fixed + per_key * trunk:
+                cut = start + int(sizes[moved.argmax()])
+                pending += (cut, end), (start, cut)
+                continue
+        yield start, end
+
+
+class _Group:
+    """Queries from `start` on. `visible` is [queries, keys], and the first's own key is `own`."""
+
+    def __init__(self, visible: Tensor, start: int, own: int, slots: Tensor, block: int) -> None:
+        count = len(visible)
+        self.queries = slice(start, start + count)
+        in_trunk = torch.from_numpy(visible.numpy().all(0))
+        in_trunk[own : own + count or None] = False  # so that every query has a key outside it
         in_trunk &= in_trunk.sum() * count >= _WORTH_A_TRUNK * block
-        # One more, whose score is replaced by that of the query's own keys.
+        # One more, whose score is replaced by that of the query's other keys.
         self._trunk = torch.cat([slots[in_trunk], slots[-1:]]) if in_trunk.any() else None
 
-        own = visible[:, ~in_trunk]
-        blocks = torch.nn.functional.pad(own, (0, 0, 0, -count % block)).unflatten(0, (-1, block))
-        if blocks.any(1).sum(1).max() > own.shape[1] / 2:  # as along one long prompt
-            blocks = own[None]
+        outside = torch.from_numpy(visible.numpy().any(0)) & ~in_trunk
+        others = visible[:, outside]
+        blocks = torch.nn.functional.pad(others, (0, 0, 0, -count % block)).unflatten(
+            0, (-1, block)
+        )
+        if blocks.any(1).sum(1).max() > others.shape[1] / 2:  # as along one long prompt
+            blocks = others[None]
         seen = blocks.any(1)  # [blocks, keys]
         chosen = seen.argsort(dim=1, descending=True, stable=True)[:, : int(seen.sum(1).max())]
-        self._own = slots[~in_trunk][chosen]  # [blocks, width]
+        self._others = slots[outside][chosen]  # [blocks, width]
         allowed = blocks.gather(2, chosen[:, None].expand(-1, blocks.shape[1], -1))
         self._mask = torch.where(allowed, 0.0, torch.finfo(torch.float32).min)[None]
-        self._padded = blocks.shape[0] * blocks.shape[1]
+        self._masks: dict[int, Tensor] = {}  # by the number of heads that share their keys
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        """The next layer. Inputs are [heads, queries, width]; the result has queries first."""
-        keys, values = self._layers[self.layers_read]
-        self.layers_read += 1
-        keys.index_copy_(0, self._new, key.transpose(0, 1))
-        values.index_copy_(0, self._new, value.transpose(0, 1))
-
-        # Heads that share their keys become more rows of one head: [heads, rows, width].
-        heads, count, width = key.shape
-        group = len(query) // heads
-        rows = query.new_zeros(heads, self._padded, group, width)
-        torch.mul(query.unflatten(0, (heads, group)).transpose(1, 2), scale, out=rows[:, :count])
+    def attend(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        """`query` and the result are [key heads, queries, heads that share one, width]."""
+        heads, count, sharing, width = query.shape
+        if sharing not in self._masks:
+            self._masks[sharing] = self._mask.repeat_interleave(sharing, 2)
+        rows = query.new_empty(heads, self._mask.shape[1] * self._mask.shape[2], sharing, width)
+        torch.mul(query, scale, out=rows[:, :count])
+        rows[:, count:] = 0
         rows = rows.flatten(1, 2)
-        if self._mask.shape[1] * self._mask.shape[2] != rows.shape[1]:
-            self._mask = self._mask.repeat_interleave(group, 2)
-
-        own_keys, own_values = (
-            each.index_select(0, self._own.flatten()).unflatten(0, self._own.shape).movedim(2, 0)
-            for each in (keys, values)
-        )
         output, log_sums = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-            rows.unflatten(1, (len(self._own), -1)),
-            own_keys,
-            own_values,
-            attn_mask=self._mask,
+            rows.unflatten(1, (len(self._others), -1)),
+            _gathered(keys, self._others),
+            _gathered(values, self._others),
+            attn_mask=self._masks[sharing],
             scale=1.0,
         )
         result: Tensor = output.flatten(1, 2)
         if self._trunk is not None:
-            trunk = (each.index_select(0, self._trunk).transpose(0, 1) for each in (keys, values))
+            trunk = _gathered(keys, self._trunk), _gathered(values, self._trunk)
             _add_trunk(result, log_sums.flatten(1), rows, *trunk)
-        result = result.unflatten(1, (-1, group))[:, :count]
-        return result.transpose(0, 1).flatten(1, 2)
+        return result.unflatten(1, (-1, sharing))[:, :count]
+
+
+def _gathered(held: Tensor, slots: Tensor) -> Tensor:
+    """[heads, *slots.shape, width]. In memory each slot's heads lie together."""
+    found = held.transpose(0, 1).index_select(0, slots.flatten())
+    return found.unflatten(0, slots.shape).movedim(-2, 0)
 
 
 def _add_trunk(
     output: Tensor, log_sums: Tensor, rows: Tensor, keys: Tensor, values: Tensor
 ) -> None:
-    """In place. A row's own keys act as one more key, whose score is the log of their weight."""
+    """In place. A row's other keys act as one more key, whose score is the log of their weight."""
     values[:, -1] = 0
-    keys, by_width = keys.contiguous(), values.mT.contiguous()
-    step = max(128, _CACHED_SCORES // keys.shape[1])
+    keys, values = keys.contiguous(), values.contiguous()
+    step = max(64, _CACHED_SCORES // keys.shape[1])
     for head in range(len(rows)):
         for start in range(0, rows.shape[1], step):
             part = head, slice(start, start + step)
             scores = onednn_linear(keys[head], None, rows[part])
             scores[:, -1] = log_sums[part]
-            weights = scores.softmax(-1)
-            output[part].mul_(weights[:, -1:]).add_(onednn_linear(by_width[head], None, weights))
+            weights = torch.softmax(scores, -1, out=scores)
+            output[part].mul_(weights[:, -1:]).add_(onednn_linear(values[head].T, None, weights))

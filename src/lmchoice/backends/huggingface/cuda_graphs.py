@@ -10,12 +10,13 @@ from torch import Tensor
 
 from lmchoice.answers.tree import ROOT, TokenTree
 from lmchoice.backends.huggingface.passes import Block, Budget
-from lmchoice.backends.huggingface.tree_pass import Nodes, tree_pass
+from lmchoice.backends.huggingface.tree_pass import GEMMA_4, Nodes, tree_pass
 
 _LARGEST = 512  # nodes; beyond this the device is the slower of the two
 _STEP = 64  # trees are padded to a multiple of this, so that few shapes occur
 _KEPT = 8  # graphs, each of which holds its own logits
-_ROUTED = frozenset({"gpt_oss", "mixtral", "olmoe", "qwen3_moe"})
+# Those that route tokens to experts, as some of Gemma 4's do.
+_ROUTED = GEMMA_4 | {"gpt_oss", "mixtral", "olmoe", "qwen3_moe"}
 
 
 def can_replay(network: Any) -> bool:

@@ -4,12 +4,16 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 # oneDNN repacks its second operand on every call. With so many rows, let that be the input.
 _FEW_ROWS = range(8, 33)
+_LARGE_RESULT = 2**22  # values; memory for more is seldom reused, so each page is a fault
+_COLUMNS = 1024  # of such a result at a time
+_PACKED_FOR_ROWS = 256
 
 
 def has_onednn() -> bool:
@@ -34,6 +38,28 @@ def lay_out_as_linear(network: nn.Module) -> None:
             layer.weight.data = layer.weight.data.T.contiguous().T
 
 
+def pack_weights(network: Any) -> None:
+    """Put weights in oneDNN's own order once, and not in every call. Nothing else can read them.
+
+    Call it after `use_onednn`. A weight that the embedding shares stays, or there would be two.
+    """
+    shared = _held_elsewhere(network)
+    for layer in network.modules():
+        is_ours = getattr(vars(layer).get("forward"), "func", None) is _onednn_forward
+        if is_ours and type(layer) is nn.Linear and id(layer.weight) not in shared:
+            layer.weight = nn.Parameter(packed(layer.weight), requires_grad=False)
+
+
+def packed(weight: Tensor) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_FOR_ROWS)
+    return result
+
+
+def _held_elsewhere(network: Any) -> set[int]:
+    """The embedding's weight; and the first, whose type transformers takes for the model's."""
+    return {id(network.get_input_embeddings().weight), id(next(network.parameters()))}
+
+
 def _suits_onednn(layer: nn.Module) -> bool:
     if type(layer) not in (nn.Linear, Conv1D) or "forward" in vars(layer):
         return False
@@ -43,10 +69,21 @@ def _suits_onednn(layer: nn.Module) -> bool:
 
 def _onednn_forward(layer: Any, x: Tensor) -> Tensor:
     weight = layer.weight.T if type(layer) is Conv1D else layer.weight
-    if layer.bias is None and x.numel() // x.shape[-1] in _FEW_ROWS:
-        flipped = onednn_linear(x.reshape(-1, x.shape[-1]), None, weight)
+    rows = x.numel() // x.shape[-1]
+    if layer.bias is None and rows in _FEW_ROWS and not weight.is_mkldnn:
+        flipped = onednn_linear(x.reshape(rows, -1), None, weight)
         return flipped.T.contiguous().view(*x.shape[:-1], -1)
+    if layer.bias is None and rows * len(weight) > _LARGE_RESULT and not weight.is_mkldnn:
+        return _in_huge_pages(weight, x.reshape(rows, -1)).view(*x.shape[:-1], -1)
     return onednn_linear(weight, layer.bias, x)
+
+
+def _in_huge_pages(weight: Tensor, x: Tensor) -> Tensor:
+    """For logits. numpy asks for huge pages, which are first written 7 times as fast as torch's."""
+    result = torch.from_numpy(np.empty((len(x), len(weight)), np.float32))
+    for part, columns in zip(weight.split(_COLUMNS), result.split(_COLUMNS, 1), strict=True):
+        columns.copy_(onednn_linear(part, None, x))
+    return result
 
 
 def onednn_linear(weight: Tensor, bias: Tensor | nn.Module | None, x: Tensor) -> Tensor:
@@ -64,10 +101,10 @@ def use_tensor_cores(network: Any) -> None:
         return
     if torch.cuda.get_device_capability(network.device) < (8, 0) or not _precise(network.device):
         return
-    embedding = network.get_input_embeddings().weight
+    shared = _held_elsewhere(network)
     for layer in network.modules():
         if type(layer) is nn.Linear and (short := layer.weight.bfloat16()).equal(layer.weight):
-            if layer.weight is not embedding:
+            if id(layer.weight) not in shared:
                 layer.weight.data = short
             layer.forward = partial(_in_three_parts, short.T, layer.bias)  # type: ignore[method-assign]
 

@@ -16,7 +16,7 @@ from lmchoice.backends.huggingface.checkpoint import Checkpoint
 from lmchoice.backends.huggingface.cuda_graphs import CudaGraphRunner, can_replay
 from lmchoice.backends.huggingface.local import LocalModel
 from lmchoice.backends.huggingface.passes import Block
-from lmchoice.backends.huggingface.tree_pass import supports, tree_pass
+from lmchoice.backends.huggingface.tree_pass import is_hybrid, supports, tree_pass
 from lmchoice.errors import InputError
 
 
@@ -73,6 +73,8 @@ class HuggingFaceModel(LocalModel):
         linear.lay_out_as_linear(network)
         linear.use_onednn(network.modules())
         # Other architectures, and adapters, may read a layer's weights or their type themselves.
+        if (supports(network) or is_hybrid(network)) and self.checkpoint.adapter is None:
+            linear.pack_weights(network)
         if supports(network) and self.checkpoint.adapter is None:
             linear.use_tensor_cores(network)
         return network
@@ -95,7 +97,7 @@ class HuggingFaceModel(LocalModel):
         hardware.release(self.device)
 
     def logits(self, tree: TokenTree, needed: Needed) -> Iterator[Block]:
-        return self._logits(self.replay or self.tree_logits, tree)
+        return self._logits(self.replay, tree) if self.replay else super().logits(tree, needed)
 
     def _fitting(self, precisions: tuple[str, ...]) -> str:
         free = self._free_elsewhere or hardware.free_bytes(self.device)

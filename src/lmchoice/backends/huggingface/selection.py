@@ -8,11 +8,18 @@ from torch import Tensor
 
 from lmchoice.answers.tree import TreeBuilder
 from lmchoice.backends.huggingface import tree_pass
+from lmchoice.backends.huggingface.hybrid_pass import HybridCache, hybrid_pass
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass, stepwise_pass
+from lmchoice.backends.huggingface.tree_cache import TreeCache
 from lmchoice.errors import ModelError
 
 # How far rounding can move logits from a plain pass's, as a share of their spread.
 _TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
+# The passes that have a form which remembers its nodes.
+CACHES: dict[Pass, type[TreeCache | HybridCache]] = {
+    tree_pass.tree_pass: TreeCache,
+    hybrid_pass: HybridCache,
+}
 
 
 class Trial:
@@ -39,6 +46,8 @@ class Trial:
                 f"{name} is not a causal language model: its logits depend on later tokens"
             )
         candidates: list[Pass] = [tree_pass.tree_pass] if tree_pass.supports(network) else []
+        if tree_pass.is_hybrid(network):
+            candidates.append(hybrid_pass)
         right = (each for each in (*candidates, stepwise_pass) if self.is_passed_by(each, network))
         return next(right, plain_pass)
 

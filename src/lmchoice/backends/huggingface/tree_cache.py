@@ -12,20 +12,71 @@ from transformers import DynamicCache
 
 from lmchoice.answers.tree import ROOT, TokenTree
 from lmchoice.backends.huggingface.block_attention import BlockAttention
+from lmchoice.backends.huggingface.delta_rule import Records, delta_layers
 from lmchoice.backends.huggingface.passes import Block, Budget, forward
-from lmchoice.backends.huggingface.tree_pass import Chunk, Nodes, sees_whole_paths
+from lmchoice.backends.huggingface.tree_pass import Chunk, Nodes
 
 _MOST_SLOTS = 2**17
 # Queries in a block of attention. Neighbours in a tree share most keys, and replies fewer.
 _TREE_BLOCK, _TIP_BLOCK = 16, 4
 
-Layers = list[tuple[Tensor, Tensor]]  # keys and values, each [slots, heads, width]
+Layers = dict[int, tuple[Tensor, Tensor]]  # keys and values, each [slots, heads, width]
 
 
-def one_slot(network: Any) -> Layers:
-    """The keys and values of one token, which show the shape of every layer's."""
-    layers = forward(network, [[0]], keep=1, use_cache=True, cache=DynamicCache()).cache.layers
-    return [(layer.keys[:, :, 0], layer.values[:, :, 0]) for layer in layers]
+class Slot(NamedTuple):
+    """What is kept of one node."""
+
+    layers: Layers  # those of one token, which show the shape of every layer's
+    size: int  # in bytes, with any recurrent layers' records
+
+    def fitting(self, size: int) -> int:
+        return min(size // self.size, _MOST_SLOTS)
+
+
+def one_slot(network: Any) -> Slot:
+    layers = keys_and_values(forward(network, [[0]], keep=1, use_cache=True).cache)
+    records = map(Records.none_for, delta_layers(network))
+    tensors = (tensor for each in (*layers.values(), *records) for tensor in each)
+    return Slot(layers, sum(math.prod(x.shape[1:]) * x.element_size() for x in tensors))
+
+
+def keys_and_values(cache: Any) -> Layers:
+    """Those of one sequence in a cache of transformers', for each layer that has its own."""
+    return {
+        number: (layer.keys[0].transpose(0, 1), layer.values[0].transpose(0, 1))
+        for number, layer in enumerate(cache.layers)
+        if getattr(layer, "keys", None) is not None
+    }
+
+
+def enlarged(held: Tensor, count: int) -> Tensor:
+    """With `count` rows. On a CPU, memory that is reserved and never written costs nothing."""
+    larger = held.new_empty(count, *held.shape[1:])
+    larger[: len(held)] = held
+    return larger
+
+
+class _SlotCache(DynamicCache):
+    """What one call's attention layers take for their cache. It puts their new keys in `new` slots.
+
+    It gives back the keys of `slots`; or without them, all that it holds.
+    """
+
+    def __init__(self, layers: Layers, new: Tensor, slots: Tensor | None) -> None:
+        super().__init__()
+        self._held, self._new, self._given = layers, new, slots
+
+    def update(  # type: ignore[override]
+        self, keys: Tensor, values: Tensor, layer: int, *_: Any, **__: Any
+    ) -> tuple[Tensor, ...]:
+        return tuple(map(self._updated, self._held[layer], (keys, values)))
+
+    def _updated(self, held: Tensor, new: Tensor) -> Tensor:
+        # A live model's layers may be spread over devices.
+        held.index_copy_(0, self._new.to(held.device), new[0].transpose(0, 1))
+        if self._given is not None:
+            held = held.index_select(0, self._given.to(held.device))
+        return held.transpose(0, 1)[None]
 
 
 class Tips(NamedTuple):
@@ -45,18 +96,17 @@ class TreeCache:
     failing that, all but one path. With `in_blocks` it attends through `BlockAttention`.
     """
 
-    def __init__(self, slot: Layers, size: int, in_blocks: bool) -> None:
-        self.capacity = min(size // sum(k.nbytes + v.nbytes for k, v in slot), _MOST_SLOTS)
-        self._in_blocks = in_blocks
-        self._layers = [(keys[:0], values[:0]) for keys, values in slot]
+    def __init__(self, slot: Slot, size: int, in_blocks: bool) -> None:
+        self.capacity = slot.fitting(size)  # how many nodes it can remember, beside one path
+        self._in_blocks, self._reserved = in_blocks, 0
+        self._layers = {number: (k[:0], v[:0]) for number, (k, v) in slot.layers.items()}
         self._slots: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
         self._free: list[int] = []
 
     def __call__(self, network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
-        in_blocks = self._in_blocks and sees_whole_paths(network, max(tree.depths))
-        if in_blocks:  # attention no longer grows with the square of a chunk
+        if self._in_blocks:  # attention no longer grows with the square of a chunk
             budget = replace(budget, tokens=2 * budget.tokens)
-        self._reserve(max(self.capacity, max(tree.depths) + 2 * budget.tokens))
+        self._reserve(max(tree.depths), 2 * budget.tokens)
         slot_of = self._known(tree)
         unread = sum(tree.wanted[node] or node not in slot_of for node in range(len(tree)))
         if unread > len(self._free):
@@ -68,32 +118,27 @@ class TreeCache:
             if len(chunk) > len(self._free):
                 slot_of = self._forget_all_but(tree, slot_of, tree.lineage(chunk[0])[:-1])
                 chunk = _next_chunk(tree, slot_of, chunk[0], size, budget.rows)
-            block = self._read(network, tree, nodes, chunk, slot_of, in_blocks)
+            block = self._read(network, tree, nodes, chunk, slot_of)
             start = chunk[-1] + 1
             if block[0]:
                 yield block
             del block
 
     def _read(
-        self,
-        network: Any,
-        tree: TokenTree,
-        nodes: Nodes,
-        chunk: list[int],
-        slot_of: dict[int, int],
-        in_blocks: bool,
+        self, network: Any, tree: TokenTree, nodes: Nodes, chunk: list[int], slot_of: dict[int, int]
     ) -> Block:
         """A node is listed only once it is stored, as a call may run out of memory."""
         above, fresh = _ancestors(tree, chunk), reversed(self._free)
-        taken = [slot_of[node] if node in slot_of else next(fresh) for node in chunk]
-        slots = nodes.tokens.new_tensor([*(slot_of[node] for node in above), *taken])
-        keys, places = nodes.tokens.new_tensor([*above, *chunk]), nodes.wanted_places(chunk)
-        read = nodes.chunk(keys[len(above) :], keys, places or [0])
-        logits = self._forward(network, read, slots, _TREE_BLOCK if in_blocks else None)
+        taken = {node: slot_of[node] if node in slot_of else next(fresh) for node in chunk}
+        queries, places = nodes.reading_order(network, chunk)
+        slots = nodes.tokens.new_tensor([*map(slot_of.get, above), *map(taken.get, queries)])
+        keys = nodes.tokens.new_tensor([*above, *queries])
+        read = nodes.chunk(keys[len(above) :], keys, places or [len(chunk) - 1])
+        logits = self._forward(network, read, slots, _TREE_BLOCK)
         for node in chunk:
             if node not in slot_of:
                 slot_of[node] = self._slot(slot_of[tree.parents[node]], tree.tokens[node])
-        return [chunk[place] for place in places], logits
+        return [queries[place] for place in places], logits
 
     @property
     def room(self) -> int:
@@ -123,36 +168,37 @@ class TreeCache:
             torch.cat([visible[:, used], own], 1),
         )
         read = Chunk(depths.new_tensor(tokens), tips.key_depths, tips.visible, [*range(len(new))])
-        in_blocks = self._in_blocks and sees_whole_paths(network, int(depths.max()))
-        return tips, self._forward(network, read, tips.key_slots, _TIP_BLOCK if in_blocks else None)
+        return tips, self._forward(network, read, tips.key_slots, _TIP_BLOCK)
 
     def _slot(self, parent: int, token: int) -> int:
         if (parent, token) not in self._slots:
             self._slots[parent, token] = self._free.pop()
         return self._slots[parent, token]
 
-    def _forward(self, network: Any, read: Chunk, slots: Tensor, block: int | None) -> Tensor:
-        """`slots` are those of the keys. With a `block` size, it attends in blocks."""
-        if block is None:
-            cache = self._recall(slots[: -len(read.tokens)])
-            logits = network(**read.inputs(network), cache=cache, use_cache=True).logits[0]
-            self._store(cache, slots[-len(read.tokens) :])
-            return cast(Tensor, logits)
-        attention = BlockAttention(self._layers, slots, read.visible, block)
-        inputs = read.inputs(network, masked=False)
-        logits = network(**inputs, use_cache=False, block_attention=attention).logits[0]
-        if attention.layers_read != len(self._layers):
+    def _forward(
+        self, network: Any, read: Chunk, slots: Tensor, block: int, **others: Any
+    ) -> Tensor:
+        """`slots` are those of the keys. A block of attention has `block` queries."""
+        inputs, new = read.inputs(network, masked=not self._in_blocks), slots[-len(read.tokens) :]
+        if self._in_blocks:
+            inputs["block_attention"] = attention = BlockAttention(read, slots, block)
+        cache = _SlotCache(self._layers, new, None if self._in_blocks else slots)
+        logits = network(**inputs, **others, cache=cache, use_cache=True).logits[0]
+        if self._in_blocks and attention.layers_read < len(self._layers):
             raise NotImplementedError("this network does not pass its arguments on to attention")
         return cast(Tensor, logits)
 
-    def _reserve(self, count: int) -> None:
-        """Memory that is reserved and never written costs a CPU nothing."""
-        if (held := len(self._layers[0][0])) < count:
-            for number, tensors in enumerate(self._layers):
-                keys, values = (each.new_empty(count, *each.shape[1:]) for each in tensors)
-                keys[:held], values[:held] = tensors
-                self._layers[number] = keys, values
-            self._free = [*range(count - 1, held - 1, -1), *self._free]
+    def _reserve(self, depth: int, beside: int) -> None:
+        """Room for a path and `beside` more nodes, at least."""
+        if self._reserved < max(self.capacity, depth + beside):
+            count = depth + max(self.capacity, beside + beside // 8)  # later trees are deeper
+            self._enlarge(count)
+            self._free = [*range(count - 1, self._reserved - 1, -1), *self._free]
+            self._reserved = count
+
+    def _enlarge(self, count: int) -> None:
+        for number, (keys, values) in self._layers.items():
+            self._layers[number] = enlarged(keys, count), enlarged(values, count)
 
     def _known(self, tree: TokenTree) -> dict[int, int]:
         slot_of = {ROOT: ROOT}
@@ -169,20 +215,6 @@ class TreeCache:
         self._slots = {(slot_of[tree.parents[n]], tree.tokens[n]): slot_of[n] for n in kept}
         self._free += sorted(set(before).difference(self._slots.values()), reverse=True)
         return {ROOT: ROOT} | {node: slot_of[node] for node in kept}
-
-    def _recall(self, slots: Tensor) -> Any:
-        cache = DynamicCache()
-        for number, tensors in enumerate(self._layers):
-            here = slots.to(tensors[0].device)  # a live model's layers may be spread
-            keys, values = (held.index_select(0, here).transpose(0, 1)[None] for held in tensors)
-            cache.update(keys, values, number)
-        return cache
-
-    def _store(self, cache: Any, slots: Tensor) -> None:
-        for (keys, values), layer in zip(self._layers, cache.layers, strict=True):
-            here = slots.to(keys.device)
-            keys.index_copy_(0, here, layer.keys[0, :, -len(slots) :].transpose(0, 1))
-            values.index_copy_(0, here, layer.values[0, :, -len(slots) :].transpose(0, 1))
 
 
 def _next_chunk(

@@ -1,7 +1,7 @@
 """The fast way to a tree's logits: all its branches in one sequence, kept apart by a mask."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,25 +11,36 @@ from transformers import DynamicCache
 from lmchoice.answers.tree import TokenTree
 from lmchoice.backends.huggingface.passes import Block, Budget
 
+GEMMA_4 = frozenset({"gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"})
 # Architectures in which tokens meet only through masked attention, and positions come only from
 # `position_ids`. Each is tested against plain passes; see "Adding an architecture" in the docs.
-ARCHITECTURES = frozenset({
+ARCHITECTURES = GEMMA_4 | {
     "cohere", "cohere2", "gemma", "gemma2", "gemma3", "gemma3_text", "glm4", "gpt2", "gpt_neox",
     "gpt_oss", "granite", "llama", "ministral", "mistral", "mixtral", "olmo", "olmo2", "olmo3",
     "olmoe", "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "stablelm", "starcoder2",
-})  # fmt: skip
+}  # fmt: skip
+# Architectures whose other layers are gated delta nets, for `hybrid_pass`.
+HYBRIDS = frozenset({"qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen3_5_text"})
 # These read the mask for each layer from `layer_types`. In the others a window covers all layers.
-_MASK_BY_LAYER = frozenset({
+_MASK_BY_LAYER = GEMMA_4 | {
     "cohere2", "gemma2", "gemma3", "gemma3_text", "gpt_oss", "ministral", "olmo3", "qwen2",
     "qwen3", "smollm3",
-})  # fmt: skip
+}  # fmt: skip
 _WINDOW_EVERYWHERE = frozenset({"mistral", "mixtral", "phi3", "qwen3_moe", "starcoder2"})
 
 
 def supports(network: Any) -> bool:
+    return _built_in_type(network) in ARCHITECTURES
+
+
+def is_hybrid(network: Any) -> bool:
+    return _built_in_type(network) in HYBRIDS
+
+
+def _built_in_type(network: Any) -> str | None:
     """A class from elsewhere may carry a known name and still work differently."""
     built_in = type(network).__module__.startswith("transformers.models.")
-    return built_in and network.config.model_type in ARCHITECTURES
+    return network.config.model_type if built_in else None
 
 
 def tree_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
@@ -63,15 +74,32 @@ class Chunk(NamedTuple):
     kept: list[int]  # the queries whose logits are wanted
 
     def inputs(self, network: Any, *, masked: bool = True) -> dict[str, Any]:
-        """Unless `masked`, the mask is a stand-in, for attention that does not read it."""
-        positions, keys = self.depths[-len(self.tokens) :], slice(None if masked else 1)
-        distance = positions[:, None] - self.depths[keys]
+        """Unless `masked`, each mask is a stand-in that holds only its layers' window."""
+
+        def mask(window: float) -> Tensor:
+            if not masked:
+                return torch.full((1, 1, 1, 1), window, dtype=torch.float32)
+            hidden = ~self.within(window)
+            additive = torch.zeros_like(hidden, dtype=network.dtype)
+            return additive.masked_fill_(hidden, torch.finfo(network.dtype).min)[None, None]
+
+        by_count = _shares_keys(network) and self.kept[0] == len(self.tokens) - len(self.kept)
         return {
             "input_ids": self.tokens[None],
-            "position_ids": positions[None],
-            "attention_mask": _masks(network, self.visible[:, keys], distance),
-            "logits_to_keep": self.tokens.new_tensor(self.kept),
+            "position_ids": self.positions[None],
+            "attention_mask": _masks(network, mask),
+            "logits_to_keep": len(self.kept) if by_count else self.tokens.new_tensor(self.kept),
         }
+
+    @property
+    def positions(self) -> Tensor:
+        return self.depths[-len(self.tokens) :]
+
+    def within(self, window: float) -> Tensor:
+        """[queries, keys]: what a layer with this sliding window sees."""
+        if window == math.inf:
+            return self.visible
+        return self.visible & (self.depths > self.positions[:, None] - int(window))
 
 
 class Nodes:
@@ -87,15 +115,18 @@ class Nodes:
         self, network: Any, chunk: Sequence[int], keys: Tensor, cache: Any
     ) -> tuple[Tensor, Block]:
         """Add `chunk` to a cache that holds the nodes `keys`. Gives what it then holds."""
+        chunk, places = self.reading_order(network, chunk)
         queries = keys.new_tensor(chunk)
         keys = torch.cat([keys, queries])
-        places = self.wanted_places(chunk)
-        inputs = self.inputs(network, queries, keys, places or [0])
+        inputs = self.inputs(network, queries, keys, places or [len(chunk) - 1])
         logits = network(**inputs, cache=cache, use_cache=True).logits[0]
         return keys, ([chunk[place] for place in places], logits)
 
-    def wanted_places(self, chunk: Sequence[int]) -> list[int]:
-        return [place for place, node in enumerate(chunk) if self._wanted[node]]
+    def reading_order(self, network: Any, chunk: Sequence[int]) -> tuple[Sequence[int], list[int]]:
+        """The nodes as the network is to read them, and the places of those that are wanted."""
+        if _shares_keys(network):
+            chunk = sorted(chunk, key=self._wanted.__getitem__)
+        return chunk, [place for place, node in enumerate(chunk) if self._wanted[node]]
 
     def visible(self, queries: Tensor, keys: Tensor) -> Tensor:
         """[queries, keys]: whether the key is the query or one of its ancestors."""
@@ -127,9 +158,9 @@ def _chunks(tree: TokenTree, budget: Budget) -> list[Sequence[int]]:
     return [*found, nodes[start:]]
 
 
-def sees_whole_paths(network: Any, depth: int) -> bool:
-    """No sliding window hides an ancestor of a node at `depth`."""
-    return (window := _window(network)) is None or depth < window
+def _shares_keys(network: Any) -> bool:
+    """Its later layers reuse earlier keys, and so can skip all but a count of last queries."""
+    return bool(getattr(network.config.get_text_config(), "num_kv_shared_layers", 0))
 
 
 def ignores_window(network: Any) -> bool:
@@ -142,15 +173,11 @@ def _window(network: Any) -> int | None:
     return getattr(network.config.get_text_config(), "sliding_window", None)
 
 
-def _masks(network: Any, visible: Tensor, distance: Tensor) -> Tensor | dict[str, Tensor]:
+def _masks(network: Any, mask: Callable[[float], Tensor]) -> Tensor | dict[str, Tensor | None]:
     """transformers uses a ready mask as it is, so a sliding window must be built into it."""
-
-    def additive(allowed: Tensor) -> Tensor:
-        mask = torch.zeros_like(allowed, dtype=network.dtype)
-        return mask.masked_fill_(~allowed, torch.finfo(network.dtype).min)[None, None]
-
-    window = _window(network)
-    near = visible if window is None else visible & (distance < window)
-    if network.config.model_type in _MASK_BY_LAYER:
-        return {"full_attention": additive(visible), "sliding_attention": additive(near)}
-    return additive(near if network.config.model_type in _WINDOW_EVERYWHERE else visible)
+    kind, window = network.config.model_type, _window(network) or math.inf
+    if kind in HYBRIDS:
+        return {"full_attention": mask(math.inf), "linear_attention": None}
+    if kind in _MASK_BY_LAYER:
+        return {"full_attention": mask(math.inf), "sliding_attention": mask(window)}
+    return mask(window if kind in _WINDOW_EVERYWHERE else math.inf)
