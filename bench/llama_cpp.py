@@ -21,10 +21,9 @@ def installation():
 
 
 def write_gguf(name, path):
-    """With the tests' writer. It is run by its path, as some packages install a `tests` of theirs."""
-    return runpy.run_path(Path(__file__).parents[1] / "tests/gguf_file.py")["write_gguf"](
-        name, path
-    )
+    """With the tests' writer, run by its path: some packages install a `tests` of their own."""
+    writer = runpy.run_path(Path(__file__).parents[1] / "tests/gguf_file.py")
+    return writer["write_gguf"](name, path)
 
 
 def _struct(header, name):
@@ -39,11 +38,11 @@ def _struct(header, name):
 
 
 class LlamaCpp:
-    """Its keys and values are in float16, as by default. `sequences` are read at a time."""
+    """With its defaults: flash attention, and float16 keys. `sequences` are read at a time."""
 
     _quiet = c.CFUNCTYPE(None, c.c_int, c.c_char_p, c.c_void_p)(lambda *_: None)
 
-    def __init__(self, gguf, context, sequences, flash_attention):
+    def __init__(self, gguf, context, sequences):
         header = (installation() / "include/llama.h").read_text()
         self._library = c.CDLL(next((installation() / "lib").glob("libllama.*")))
         self._batch, self._sequences = _struct(header, "llama_batch"), sequences
@@ -55,7 +54,7 @@ class LlamaCpp:
         options = self._call("context_default_params", _struct(header, "llama_context_params"))
         options.n_ctx, options.n_batch, options.n_seq_max = context, BATCH, sequences + 1
         options.n_threads = options.n_threads_batch = torch.get_num_threads()
-        options.kv_unified, options.flash_attn_type = True, flash_attention
+        options.kv_unified = True
         self._context = self._pointer("init_from_model", model, options)
         self._memory = self._pointer("get_memory", self._context)
         self._width = self._call("vocab_n_tokens", c.c_int, self._pointer("model_get_vocab", model))

@@ -108,9 +108,8 @@ TOWERS = {
         "mm_tokens_per_image": 4,
     },
     "gemma4": {"vision_config": {**VISION, "num_hidden_layers": 1, "num_key_value_heads": 1}},
-    **dict.fromkeys(
-        ["qwen3_5", "qwen3_5_moe"], {"vision_config": {**VISION, "depth": 1, "num_heads": 1}}
-    ),
+    "qwen3_5": {"vision_config": {**VISION, "depth": 1, "num_heads": 1}},
+    "qwen3_5_moe": {"vision_config": {**VISION, "depth": 1, "num_heads": 1}},
 }
 GEMMA_3 = {**ALTERNATING, "final_logit_softcapping": 4.0, "query_pre_attn_scalar": 8}
 
@@ -212,7 +211,7 @@ def save(folder, kind="llama", tokenizer=None, edit=None, seed=0, **changes):
 
 
 def remember_long(network):
-    """An `edit`. As made, a delta net's heads forget within a token, which would hide a wrong state."""
+    """An `edit`. A new delta net forgets within a token, which would hide a wrong state."""
     for name, weight in network.named_parameters():
         if name.endswith("A_log"):
             weight.copy_(torch.linspace(-7, 3, len(weight)))

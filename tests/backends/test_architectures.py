@@ -57,7 +57,7 @@ def test_other_architectures_go_step_by_step_and_agree(tmp_path, kind):
     check(tiny.save(tmp_path, kind), passes.stepwise_pass)
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2"])
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "qwen3_5"])
 @pytest.mark.parametrize("count", [1, 3, 9])
 def test_replies_past_a_sliding_window_follow_the_same_logits_as_exact_results(
     tmp_path, kind, count
@@ -174,12 +174,12 @@ def test_a_model_that_reads_ahead_is_refused(tmp_path):
         lmchoice.load(tiny.save(tmp_path, "bert"))
 
 
-@pytest.mark.parametrize("kind", ["llama", "gemma2", "qwen3"])
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "qwen3", "gemma4", "qwen3_5"])
 def test_bfloat16_keeps_the_tree_pass_and_stays_close(tmp_path, kind):
     folder = tiny.save(tmp_path, kind)
     model = lmchoice.load(folder, precision="bfloat16")
     rough, fine = (lmchoice.pick(each, TEXT, range(10), stop=LINE) for each in (model, folder))
-    assert model.tree_logits is tree_pass.tree_pass
+    assert model.tree_logits is (hybrid_pass if kind in tiny.HYBRIDS else tree_pass.tree_pass)
     assert (rough.source.precision, fine.source.precision) == ("bfloat16", "float32")
     assert 0 < np.abs(rough.probabilities - fine.probabilities).sum() / 2 < 0.05
 

@@ -35,7 +35,7 @@ def test_tensor_cores_and_graphs_agree_with_the_oracle_on_a_cpu(tmp_path, kind):
         assert all(model.replay.graphs.values())
 
 
-@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gemma4", "qwen3_5"])
 def test_the_natural_event_is_the_same_as_on_a_cpu(tmp_path, kind):
     folder = tiny.save(tmp_path, kind)
     found, expected = (

@@ -153,13 +153,13 @@ class _Group:
         if self._trunk is not None:
             trunk = _gathered(keys, self._trunk), _gathered(values, self._trunk)
             _add_trunk(result, log_sums.flatten(1), rows, *trunk)
-        return result.unflatten(1, (-1, sharing))[:, :count]
+        return result.reshape(heads, -1, sharing, values.shape[-1])[:, :count]
 
 
 def _gathered(held: Tensor, slots: Tensor) -> Tensor:
     """[heads, *slots.shape, width]. In memory each slot's heads lie together."""
     found = held.transpose(0, 1).index_select(0, slots.flatten())
-    return found.unflatten(0, slots.shape).movedim(-2, 0)
+    return found.view(*slots.shape, *found.shape[1:]).movedim(-2, 0)
 
 
 def _add_trunk(

@@ -18,7 +18,7 @@ from lmchoice.backends.huggingface import delta_rule
 from lmchoice.backends.huggingface.delta_rule import Records, Start, TreeDeltaRule
 from lmchoice.backends.huggingface.passes import Block, Budget, forward
 from lmchoice.backends.huggingface.tree_cache import (
-    Slot,
+    Layers,
     TreeCache,
     enlarged,
     keys_and_values,
@@ -38,14 +38,14 @@ def hybrid_pass(network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block
 class HybridCache:
     """Like `TreeCache`, below one stem at a time."""
 
-    def __init__(self, slot: Slot, size: int, in_blocks: bool) -> None:
+    def __init__(self, slot: Layers, size: int, in_blocks: bool) -> None:
         self._slot, self._size, self._in_blocks = slot, size, in_blocks
         self.capacity = slot.fitting(size)
         self._below: _BelowStem | None = None
 
     def __call__(self, network: Any, tree: TokenTree, budget: Budget) -> Iterator[Block]:
-        most = max(4, self._slot.fitting(budget.cache_bytes))
-        budget = replace(budget, tokens=min(budget.tokens, most // 4))
+        most = max(3, self._slot.fitting(budget.cache_bytes))
+        budget = replace(budget, tokens=min(budget.tokens, max(4, most // 4)))
         for wanted, shared in _runs(tree, most):
             least = max(tree.depths[node] for node in wanted) + 1 - most
             below = self._stem_in(network, tree.sequence(shared), least)
@@ -102,7 +102,9 @@ def _part(tree: TokenTree, wanted: list[int], start: int) -> tuple[TokenTree, li
 class _BelowStem(TreeCache):
     """Its trees' first tokens follow `stem`, whose keys and values lie before the first slot."""
 
-    def __init__(self, network: Any, stem: Tokens, slot: Slot, size: int, in_blocks: bool) -> None:
+    def __init__(
+        self, network: Any, stem: Tokens, slot: Layers, size: int, in_blocks: bool
+    ) -> None:
         super().__init__(slot, size, in_blocks)
         self.stem, self._modules = stem, delta_rule.delta_layers(network)
         cache = forward(network, [list(stem)], keep=1, use_cache=True).cache if stem else None

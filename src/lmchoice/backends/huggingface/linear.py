@@ -4,15 +4,12 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 # oneDNN repacks its second operand on every call. With so many rows, let that be the input.
 _FEW_ROWS = range(8, 33)
-_LARGE_RESULT = 2**22  # values; memory for more is seldom reused, so each page is a fault
-_COLUMNS = 1024  # of such a result at a time
 _PACKED_FOR_ROWS = 256
 
 
@@ -73,17 +70,7 @@ def _onednn_forward(layer: Any, x: Tensor) -> Tensor:
     if layer.bias is None and rows in _FEW_ROWS and not weight.is_mkldnn:
         flipped = onednn_linear(x.reshape(rows, -1), None, weight)
         return flipped.T.contiguous().view(*x.shape[:-1], -1)
-    if layer.bias is None and rows * len(weight) > _LARGE_RESULT and not weight.is_mkldnn:
-        return _in_huge_pages(weight, x.reshape(rows, -1)).view(*x.shape[:-1], -1)
     return onednn_linear(weight, layer.bias, x)
-
-
-def _in_huge_pages(weight: Tensor, x: Tensor) -> Tensor:
-    """For logits. numpy asks for huge pages, which are first written 7 times as fast as torch's."""
-    result = torch.from_numpy(np.empty((len(x), len(weight)), np.float32))
-    for part, columns in zip(weight.split(_COLUMNS), result.split(_COLUMNS, 1), strict=True):
-        columns.copy_(onednn_linear(part, None, x))
-    return result
 
 
 def onednn_linear(weight: Tensor, bias: Tensor | nn.Module | None, x: Tensor) -> Tensor:

@@ -53,7 +53,8 @@ class Trial:
 
     def is_passed_by(self, candidate: Pass, network: Any) -> bool:
         # Two chunks, so that the cache is put to use as well.
-        budget = Budget(tokens=4, rows=4, cache_bytes=2**40)
+        # With no room a hybrid reads a stem, whose state it takes from a cache of transformers'.
+        budget = Budget(tokens=4, rows=4, cache_bytes=0 if candidate is hybrid_pass else 2**40)
         try:
             blocks: Iterable[Block] = list(candidate(network, self._tree, budget))
         except Exception:  # whatever the network does not support, a plain pass does without

@@ -20,27 +20,28 @@ _MOST_SLOTS = 2**17
 # Queries in a block of attention. Neighbours in a tree share most keys, and replies fewer.
 _TREE_BLOCK, _TIP_BLOCK = 16, 4
 
-Layers = dict[int, tuple[Tensor, Tensor]]  # keys and values, each [slots, heads, width]
+KeysAndValues = dict[int, tuple[Tensor, Tensor]]  # by layer, each [slots, heads, width]
 
 
-class Slot(NamedTuple):
-    """What is kept of one node."""
+class Layers(NamedTuple):
+    """What a network's layers keep of one node."""
 
-    layers: Layers  # those of one token, which show the shape of every layer's
+    attention: KeysAndValues  # those of one token, which show their shapes
     size: int  # in bytes, with any recurrent layers' records
 
     def fitting(self, size: int) -> int:
+        """How many slots `size` bytes hold."""
         return min(size // self.size, _MOST_SLOTS)
 
 
-def one_slot(network: Any) -> Slot:
+def one_slot(network: Any) -> Layers:
     layers = keys_and_values(forward(network, [[0]], keep=1, use_cache=True).cache)
     records = map(Records.none_for, delta_layers(network))
     tensors = (tensor for each in (*layers.values(), *records) for tensor in each)
-    return Slot(layers, sum(math.prod(x.shape[1:]) * x.element_size() for x in tensors))
+    return Layers(layers, sum(math.prod(x.shape[1:]) * x.element_size() for x in tensors))
 
 
-def keys_and_values(cache: Any) -> Layers:
+def keys_and_values(cache: Any) -> KeysAndValues:
     """Those of one sequence in a cache of transformers', for each layer that has its own."""
     return {
         number: (layer.keys[0].transpose(0, 1), layer.values[0].transpose(0, 1))
@@ -51,6 +52,8 @@ def keys_and_values(cache: Any) -> Layers:
 
 def enlarged(held: Tensor, count: int) -> Tensor:
     """With `count` rows. On a CPU, memory that is reserved and never written costs nothing."""
+    if len(held) >= count:  # an earlier attempt got this far before memory ran out
+        return held
     larger = held.new_empty(count, *held.shape[1:])
     larger[: len(held)] = held
     return larger
@@ -62,7 +65,7 @@ class _SlotCache(DynamicCache):
     It gives back the keys of `slots`; or without them, all that it holds.
     """
 
-    def __init__(self, layers: Layers, new: Tensor, slots: Tensor | None) -> None:
+    def __init__(self, layers: KeysAndValues, new: Tensor, slots: Tensor | None) -> None:
         super().__init__()
         self._held, self._new, self._given = layers, new, slots
 
@@ -96,10 +99,10 @@ class TreeCache:
     failing that, all but one path. With `in_blocks` it attends through `BlockAttention`.
     """
 
-    def __init__(self, slot: Slot, size: int, in_blocks: bool) -> None:
+    def __init__(self, slot: Layers, size: int, in_blocks: bool) -> None:
         self.capacity = slot.fitting(size)  # how many nodes it can remember, beside one path
         self._in_blocks, self._reserved = in_blocks, 0
-        self._layers = {number: (k[:0], v[:0]) for number, (k, v) in slot.layers.items()}
+        self._layers = {number: (k[:0], v[:0]) for number, (k, v) in slot.attention.items()}
         self._slots: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
         self._free: list[int] = []
 

@@ -13,7 +13,7 @@ from lmchoice.backends.huggingface.passes import Block, Budget
 
 GEMMA_4 = frozenset({"gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"})
 # Architectures in which tokens meet only through masked attention, and positions come only from
-# `position_ids`. Each is tested against plain passes; see "Adding an architecture" in the docs.
+# `position_ids`. Each is tested against plain passes; see "Changing things" in the docs.
 ARCHITECTURES = GEMMA_4 | {
     "cohere", "cohere2", "gemma", "gemma2", "gemma3", "gemma3_text", "glm4", "gpt2", "gpt_neox",
     "gpt_oss", "granite", "llama", "ministral", "mistral", "mixtral", "olmo", "olmo2", "olmo3",
