@@ -17,7 +17,7 @@ from lmchoice.backends.huggingface import (
     linear,
     selection,
 )
-from lmchoice.backends.huggingface.passes import Budget, stepwise_pass
+from lmchoice.backends.huggingface.passes import Budget, plain_pass, stepwise_pass
 from lmchoice.backends.huggingface.tree_pass import tree_pass
 
 
@@ -98,12 +98,13 @@ def test_trees_that_grow_have_the_logits_of_plain_passes(loaded, kind, slots, in
             assert_plain(cache(model.network, tree, budget), tree, plain)
 
 
-@pytest.mark.parametrize("kind", ["mistral", "gemma4"])
-def test_so_does_the_masked_pass_that_a_gpu_takes(loaded, kind):
-    model, plain = loaded(kind)
-    *_, tree = growing_trees(kind)
+@pytest.mark.parametrize("run", [tree_pass, plain_pass])
+def test_other_passes_stay_right_once_attention_is_replaced(loaded, run):
+    model, plain = loaded("gemma4")
+    block_attention.install(model.network)
+    *_, tree = growing_trees(0)
     with model.running():
-        assert_plain(tree_pass(model.network, tree, Budget(13, 3, 0)), tree, plain)
+        assert_plain(run(model.network, tree, Budget(13, 3, 0)), tree, plain)
 
 
 @pytest.mark.parametrize("kind", ["mistral", "qwen3_5"])

@@ -17,7 +17,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from lmchoice.backends.huggingface.linear import has_onednn, onednn_linear
-from lmchoice.backends.huggingface.tree_pass import Chunk
+from lmchoice.backends.huggingface.tree_pass import Chunk, shares_keys
 
 _NAME = "lmchoice_sdpa"
 # These three only plan the work. The result is the same whatever they are.
@@ -33,9 +33,19 @@ def install(network: Any) -> bool:
     if not (suits and config._attn_implementation in ("sdpa", _NAME)):
         return False
     AttentionInterface.register(_NAME, _attention)
-    AttentionMaskInterface.register(_NAME, sdpa_mask)
+    AttentionMaskInterface.register(_NAME, _mask)
     config._attn_implementation = _NAME
     return True
+
+
+def _mask(*, config: Any, **options: Any) -> Tensor | None:
+    """With no mask, layers that skip to the last queries would take them for the first.
+
+    transformers guards against that only under the name "sdpa".
+    """
+    if shares_keys(config):
+        options["allow_is_causal_skip"] = False
+    return sdpa_mask(**options)
 
 
 def _attention(

@@ -83,7 +83,7 @@ class Chunk(NamedTuple):
             additive = torch.zeros_like(hidden, dtype=network.dtype)
             return additive.masked_fill_(hidden, torch.finfo(network.dtype).min)[None, None]
 
-        by_count = _shares_keys(network) and self.kept[0] == len(self.tokens) - len(self.kept)
+        by_count = shares_keys(network.config) and self.kept[0] == len(self.tokens) - len(self.kept)
         return {
             "input_ids": self.tokens[None],
             "position_ids": self.positions[None],
@@ -124,7 +124,7 @@ class Nodes:
 
     def reading_order(self, network: Any, chunk: Sequence[int]) -> tuple[Sequence[int], list[int]]:
         """The nodes as the network is to read them, and the places of those that are wanted."""
-        if _shares_keys(network):
+        if shares_keys(network.config):
             chunk = sorted(chunk, key=self._wanted.__getitem__)
         return chunk, [place for place, node in enumerate(chunk) if self._wanted[node]]
 
@@ -158,9 +158,9 @@ def _chunks(tree: TokenTree, budget: Budget) -> list[Sequence[int]]:
     return [*found, nodes[start:]]
 
 
-def _shares_keys(network: Any) -> bool:
+def shares_keys(config: Any) -> bool:
     """Its later layers reuse earlier keys, and so can skip all but a count of last queries."""
-    return bool(getattr(network.config.get_text_config(), "num_kv_shared_layers", 0))
+    return bool(getattr(config.get_text_config(), "num_kv_shared_layers", 0))
 
 
 def ignores_window(network: Any) -> bool:
