@@ -18,20 +18,15 @@ def spellings(tokenizer, options):
     ]
 
 
-def genlm(network, tokenizer, prompt, options, batch_size, shared=None):
-    """With `shared`, so many of the first tokens are cached beforehand, in place of the prompt."""
+def genlm(network, tokenizer, prompt, options, batch_size):
     from genlm.backend.llm import AsyncTransformer
 
     llm = AsyncTransformer(network, tokenizer, batch_size=batch_size, timeout=0.001)
     answers = spellings(tokenizer, options)
 
-    if shared:
-        llm.cache_kv(prompt[:shared])
-
     async def score():
-        if not shared:
-            llm.clear_cache()
-            llm.cache_kv(prompt)
+        llm.clear_cache()
+        llm.cache_kv(prompt)
         prefixes = list({tuple(t[:n]) for _, t in answers for n in range(len(t) + 1)})
         prefixes.sort(key=len)  # so that a batch needs little padding
         asked = (llm.next_token_logprobs([*prompt, *prefix]) for prefix in prefixes)

@@ -5,9 +5,7 @@ import random
 from functools import partial
 from itertools import permutations
 
-import numpy as np
 import pandas as pd
-import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import lmchoice
@@ -24,8 +22,6 @@ RUBRIC = (
         for quality in QUALITIES
     )
 )
-SCORES = list(range(1, 11))
-TIMED_FOR_PEERS = 4
 
 
 def judged_items(rows):
@@ -51,42 +47,10 @@ def write_survey(folder, rows, model):
 
 
 def judge(folder):
-    """Ours is the whole command. A peer has its model loaded, and is timed on a few prompts."""
-    from bench import peers
-
-    study, items = write_survey(folder, 1000, SMALL)
+    """The whole command. `bench.tables` has the peers."""
+    study, _ = write_survey(folder, 1000, SMALL)
     seconds, _ = measured("run", study, "--out", folder / "judge", "--device", "cpu")
-    ours = pd.read_csv(folder / "judge/tables/distributions.csv").joint.to_numpy().reshape(-1, 10)
-
-    model, tokenizer = load(SMALL), AutoTokenizer.from_pretrained(SMALL)
-    network = AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32).eval()
-    asked = (f"{item}\nScore it from 1 to 10." for item in items[:TIMED_FOR_PEERS])
-    prompts = [
-        list(lmchoice.pick(model, text, SCORES, system=RUBRIC, prefill="Score:").prompt.tokens)
-        for text in asked
-    ]
-    shared, total = [len(set(each)) == 1 for each in zip(*prompts, strict=False)].index(False), {}
-    for prompt, joint in zip(prompts, ours, strict=False):
-        given = network, tokenizer, prompt, SCORES
-        contenders = {
-            "genlm, prompt cached": peers.genlm(*given, 32),
-            "genlm, rubric cached": peers.genlm(*given, 32, shared),
-            "harness": peers.harness(*given),
-        }
-        checked = {
-            name: lambda peer=peer, joint=joint: np.testing.assert_allclose(
-                peer(), joint, rtol=1e-3
-            )
-            for name, peer in contenders.items()
-        }
-        for name, taken in side_by_side(checked, rounds=1).items():
-            total[name] = total.get(name, 0) + taken * len(items) / len(prompts)
-    print(f"1,000 prompts of {len(prompts[0])} tokens, {shared} of them shared: {seconds:.0f} s;")
-    print("  scaled to 1,000:", ", ".join(f"{name} {s:,.0f} s" for name, s in total.items()))
-    verdict(
-        "  lm-evaluation-harness over lmchoice", total.pop("harness") / seconds, "x", at_least=5
-    )
-    verdict("  genlm-backend over lmchoice", min(total.values()) / seconds, "x", at_least=2)
+    print(f"1,000 judge prompts: {seconds:.0f} s")
 
 
 def orders(_):
