@@ -1,5 +1,7 @@
 """Faster float32 linear layers, whose arithmetic stays as precise."""
 
+import ctypes
+import sys
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -45,6 +47,13 @@ def pack_weights(network: Any) -> None:
         is_ours = getattr(vars(layer).get("forward"), "func", None) is _onednn_forward
         if is_ours and type(layer) is nn.Linear and id(layer.weight) not in shared:
             layer.weight = nn.Parameter(packed(layer.weight), requires_grad=False)
+            _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep what the loading threads had allocated, and so a second model's worth."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def packed(weight: Tensor) -> Tensor:
