@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 # oneDNN repacks its second operand on every call. With so many rows, let that be the input.
 _FEW_ROWS = range(8, 33)
 _PACKED_FOR_ROWS = 256
+_RETURNED_AT_ONCE = 2**25  # bytes
 
 
 def has_onednn() -> bool:
@@ -42,12 +43,15 @@ def pack_weights(network: Any) -> None:
 
     Call it after `use_onednn`. A weight that the embedding shares stays, or there would be two.
     """
-    shared = _held_elsewhere(network)
+    shared, freed = _held_elsewhere(network), 0
     for layer in network.modules():
         is_ours = getattr(vars(layer).get("forward"), "func", None) is _onednn_forward
         if is_ours and type(layer) is nn.Linear and id(layer.weight) not in shared:
+            freed += layer.weight.nbytes
             layer.weight = nn.Parameter(packed(layer.weight), requires_grad=False)
+        if freed > _RETURNED_AT_ONCE:
             _return_freed_memory()
+            freed = 0
 
 
 def _return_freed_memory() -> None:
