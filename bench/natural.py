@@ -52,13 +52,14 @@ def branches_read(job):
 
 
 def speed(_):
-    """The model is loaded. A table is 48 prompts that share a rubric."""
+    """The model is loaded. A table is 16 prompts that share a rubric."""
     model = load(SMALL)
-    jobs = {name: partial(lmchoice.pick, model, *job) for name, job in JOBS.items()}
-    jobs["yes or no"] = partial(lmchoice.pick, model, *FIRST_QUESTIONS[0])
+    pick = partial(lmchoice.pick, model, reply="direct")
+    jobs = {name: partial(pick, *job) for name, job in JOBS.items()}
+    jobs["yes or no"] = partial(pick, *FIRST_QUESTIONS[0])
     jobs["1 to 100, 29 settings"] = partial(lmchoice.sweep, model, *JOBS["1 to 100"])
     for name, (ask, prefill, options) in JUDGES.items():
-        prompts = [Prompt(f"{item}\n{ask}", False, RUBRIC, prefill) for item in judged_items(48)]
+        prompts = [Prompt(f"{item}\n{ask}", False, RUBRIC, prefill) for item in judged_items(16)]
         jobs[f"judge table, {name}"] = partial(scored, model, prompts, options)
     for name, job in jobs.items():
         events = {"natural": partial(job, stop=None), "strict": partial(job, stop=LINE)}
