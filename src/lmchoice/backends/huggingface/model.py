@@ -16,7 +16,7 @@ from lmchoice.backends.huggingface.checkpoint import Checkpoint
 from lmchoice.backends.huggingface.cuda_graphs import CudaGraphRunner, can_replay
 from lmchoice.backends.huggingface.local import LocalModel
 from lmchoice.backends.huggingface.passes import Block
-from lmchoice.backends.huggingface.tree_pass import supports, tree_pass
+from lmchoice.backends.huggingface.tree_pass import is_hybrid, supports, tree_pass
 from lmchoice.errors import InputError
 
 
@@ -74,7 +74,10 @@ class HuggingFaceModel(LocalModel):
         linear.lay_out_as_linear(network)
         linear.use_onednn(network.modules())
         # Other architectures, and adapters, may read a layer's weights or their type themselves.
-        if supports(network) and self.checkpoint.adapter is None and self._is_plain(network):
+        plain = self.checkpoint.adapter is None and self._is_plain(network)
+        if plain and (supports(network) or is_hybrid(network)):
+            linear.pack_weights(network)
+        if plain and supports(network):
             linear.use_tensor_cores(network)
         return network
 
@@ -96,7 +99,7 @@ class HuggingFaceModel(LocalModel):
         hardware.release(self.device)
 
     def logits(self, tree: TokenTree, needed: Needed) -> Iterator[Block]:
-        return self._logits(self.replay or self.tree_logits, tree)
+        return self._logits(self.replay, tree) if self.replay else super().logits(tree, needed)
 
     def _fitting(self, settled: str | None = None) -> str:
         return self.checkpoint.precision_that_fits(self.device, self._free_elsewhere, settled)

@@ -8,11 +8,18 @@ from torch import Tensor
 
 from lmchoice.answers.tree import TreeBuilder
 from lmchoice.backends.huggingface import tree_pass
+from lmchoice.backends.huggingface.hybrid_pass import HybridCache, hybrid_pass
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass, stepwise_pass
+from lmchoice.backends.huggingface.tree_cache import TreeCache
 from lmchoice.errors import ModelError
 
 # How far rounding can move logits from a plain pass's, as a share of their spread.
 _TOLERANCE = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
+# The passes that have a form which remembers its nodes.
+CACHES: dict[Pass, type[TreeCache | HybridCache]] = {
+    tree_pass.tree_pass: TreeCache,
+    hybrid_pass: HybridCache,
+}
 
 
 class Trial:
@@ -39,12 +46,15 @@ class Trial:
                 f"{name} is not a causal language model: its logits depend on later tokens"
             )
         candidates: list[Pass] = [tree_pass.tree_pass] if tree_pass.supports(network) else []
+        if tree_pass.is_hybrid(network):
+            candidates.append(hybrid_pass)
         right = (each for each in (*candidates, stepwise_pass) if self.is_passed_by(each, network))
         return next(right, plain_pass)
 
     def is_passed_by(self, candidate: Pass, network: Any) -> bool:
         # Two chunks, so that the cache is put to use as well.
-        budget = Budget(tokens=4, rows=4, cache_bytes=2**40)
+        # With no room a hybrid reads a stem, whose state it takes from a cache of transformers'.
+        budget = Budget(tokens=4, rows=4, cache_bytes=0 if candidate is hybrid_pass else 2**40)
         try:
             blocks: Iterable[Block] = list(candidate(network, self._tree, budget))
         except Exception:  # whatever the network does not support, a plain pass does without
