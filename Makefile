@@ -22,7 +22,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 # One at a time with, for example, `make bench BENCH=pick`. `gpu` and `fit_calibration` run if named.
-BENCH ?= evaluate pick natural free many live search surveys numbers served fit lotteries decisions commands
+BENCH ?= pick tables natural free many live search surveys evaluate numbers served fit lotteries decisions commands
 bench: .venv-bench/ready
 	set -e; for name in $(BENCH); do .venv-bench/bin/python -m bench.$$name; done
 

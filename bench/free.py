@@ -97,7 +97,7 @@ def llamacpp(scratch):
     if shutil.which("llama-batched-bench") is None:
         print("llama-batched-bench is not on PATH, so llama.cpp is left out")
         return
-    from tests.gguf_file import write_gguf
+    from bench.llama_cpp import write_gguf
 
     model, (text, options) = load(MEDIUM), QUESTIONS["number"]
     start = time.perf_counter()

@@ -174,3 +174,18 @@ def test_packing_leaves_one_copy_of_each_weight(loaded):
     weights = list(model.network.parameters())
     assert sum(each.numel() for each in weights) == plain.num_parameters()
     assert sum(each.is_mkldnn for each in weights) == 14 * linear.has_onednn()
+
+
+@pytest.mark.parametrize("stop", [None, "end"])
+@pytest.mark.parametrize("kind", ["gemma4", "qwen3_5"])
+def test_a_table_reads_its_rubric_once_and_attends_in_blocks(loaded, kind, stop, monkeypatch):
+    (model, _), read, blocks = loaded(kind), [], []
+    assert model.attends_in_blocks == linear.has_onednn()
+    cut = block_attention._cut_into_groups
+    monkeypatch.setattr(block_attention, "_cut_into_groups", lambda x: blocks.append(x) or cut(x))
+    texts = [f"{'~' * 600} {row}" for row in range(3)]
+    embedding = model.network.get_input_embeddings()
+    with embedding.register_forward_pre_hook(lambda _, given: read.append(given[0].numel())):
+        lmchoice.pick_many(model, texts, ["7", "8"], stop=stop, reply="direct", quiet=True)
+    assert 600 < sum(read) < 1200
+    assert bool(blocks) == linear.has_onednn()

@@ -34,7 +34,7 @@ from lmchoice.backends.huggingface.codec import Codec, chat_template
 from lmchoice.backends.huggingface.generation import Generator
 from lmchoice.backends.huggingface.passes import Block, Budget, Pass, plain_pass
 from lmchoice.backends.huggingface.repository import first_line, quiet
-from lmchoice.backends.huggingface.tree_cache import Layers, TreeCache, one_slot
+from lmchoice.backends.huggingface.tree_cache import Layers, one_slot
 from lmchoice.backends.huggingface.tree_pass import tree_pass
 from lmchoice.backends.huggingface.tree_sampler import TreeSampler
 from lmchoice.backends.vocabulary import Vocabulary
@@ -107,7 +107,7 @@ class LocalModel(ABC):
     @cached_property
     def attends_in_blocks(self) -> bool:
         """Whether `BlockAttention` suits this network, and is right for it."""
-        cache = TreeCache(self._slot, 0, in_blocks=True)
+        cache = selection.CACHES[self.tree_logits](self._slot, 0, in_blocks=True)
         with self.running():
             return block_attention.install(self.network) and self._trial.is_passed_by(
                 cache, self.network
@@ -147,15 +147,17 @@ class LocalModel(ABC):
         return Rendered(text, tokens, raw, (*self._notes, *notes))
 
     def logits(self, tree: TokenTree, needed: Needed) -> Iterator[Block]:
+        if self.tree_logits in selection.CACHES and self.attends_in_blocks:
+            return self._session(0)[1].logits(tree, needed)
         return self._logits(self.tree_logits, tree)
 
     def remembering(self) -> Session:
-        if self.tree_logits is not tree_pass:
+        if self.tree_logits not in selection.CACHES:
             return Session(self.logits)
         return self._session(self._fitted_budget().cache_bytes)[1]
 
-    def _session(self, cache_bytes: int) -> tuple[TreeCache, Session]:
-        cache = TreeCache(self._slot, cache_bytes, self.attends_in_blocks)
+    def _session(self, cache_bytes: int) -> tuple[Any, Session]:
+        cache = selection.CACHES[self.tree_logits](self._slot, cache_bytes, self.attends_in_blocks)
         return cache, Session(lambda tree, _: self._logits(cache, tree), cache.capacity)
 
     def sampling(self) -> tuple[Sampler, Session]:
