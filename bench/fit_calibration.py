@@ -50,6 +50,7 @@ def heated(residual: float, **planted: float) -> list[Scenario]:
 
 
 EXACT = [Scenario(first_position=1, exact=True, residual=0.5)]
+SIMULATIONS = {"ev": 400, "crra": 100, "cpt": 100}
 CASES = {  # the model, the design, the scenarios, and the data sets of each
     "independent": ("m_21", BOTH, [Scenario()], 400),
     "copied": ("m_21", BOTH, [Scenario(copy=1)], 400),
@@ -57,7 +58,13 @@ CASES = {  # the model, the design, the scenarios, and the data sets of each
     "kappa": ("m_31", BOTH, [Scenario(planted={"alpha": 20, "omega": 10})], 60),
     **{f"omega-{sd}": ("m_21", RISKY, heated(sd, omega=10), 70) for sd in (0, 0.5, 1)},
     **{f"alpha-{sd}": ("m_21", BOTH, heated(sd, alpha=20, omega=10), 25) for sd in (0, 0.5, 1)},
-    **{f"choices-{name}": (name, MONEY, [Scenario()], 100) for name in ("ev", "crra", "cpt")},
+    **{f"choices-{name}": (name, MONEY, [Scenario()], n) for name, n in SIMULATIONS.items()},
+    "planted-crra": (
+        "crra",
+        MONEY,
+        [replace(EXACT[0], planted={"omega": 0.2, "curvature": 0.8})],
+        300,
+    ),
     **{f"exact-{name}": (name, MONEY, EXACT, 100) for name in ("ev", "crra", "cpt")},
     "choices-named": ("logit", NAMED, [Scenario()], 30),
     "choices-attributes": ("logit", ATTRIBUTES, [Scenario()], 60),

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from inspect import signature
 from typing import Any
 
 import numba
@@ -38,6 +39,11 @@ _STATISTICS = {
     "lp": "logp",
     "n_steps": "n_steps",
 }
+_LOW_RANK: dict[str, Any] = (
+    {"adaptation": "low_rank"}
+    if "adaptation" in signature(nutpie.sample).parameters
+    else {"low_rank_modified_mass_matrix": True}  # its name in nutpie 0.16.8
+)
 _PILOTS, _AS_GOOD = 20, 4.0  # chains; and a difference in their mean log-density
 _PADDING = 16  # z is lengthened to a multiple of this, so that like models share a wrapper
 
@@ -101,10 +107,10 @@ def run(
         target_accept=accept,
         maxdepth=depth,
         seed=seed,
-        low_rank_modified_mass_matrix=low_rank,
         save_warmup=False,
         progress_bar=False,
         blocking=False,  # a blocking call would swallow Ctrl-C and return half a trace
+        **(_LOW_RANK if low_rank else {}),
     )
     try:
         trace = sampler.wait()

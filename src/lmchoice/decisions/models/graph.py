@@ -183,7 +183,8 @@ class PymcProblem(Problem):
     def run(self, search: bool, **settings: Any) -> tuple[Floats, dict[str, Floats]]:
         sampler = self._graph.sampler
         arrays = self._arrays | {"responses": self.packed_responses}
-        with_data = sampler.with_data(**{name: arrays[name] for name in sampler.shared_data})
+        read = (each.name for each in sampler.logp_func.get_shared())
+        with_data = sampler.with_data(**{name: arrays[name] for name in read})
         if search:
             with_data = nuts.from_best_modes(with_data, self.size, settings["seed"])
         return nuts.run(with_data, self.size, low_rank=self.size <= _MOST_FOR_LOW_RANK, **settings)
