@@ -47,7 +47,7 @@ def everything(scratch):
     choices, lotteries = prospects.tables(problems := prospects.choices13k(DATA))
     choices.to_csv(scratch / "choices.csv"), lotteries.to_csv(scratch / "lotteries.csv")
     files = scratch / "choices.csv", "--lotteries", scratch / "lotteries.csv"
-    for name in LOTTERY_MODELS:
+    for name in LOTTERY_MODELS[::-1]:
         before = fit_peers.children_seconds()
         seconds, memory = measured("fit", *files, "--choice-model", name)
         cpu = fit_peers.children_seconds() - before
@@ -63,22 +63,18 @@ def stan(scratch):
     for form, model in enumerate(choice_models(LOTTERY_MODELS, {})):
         problem = model.problem([condition])
         sample(problem, Sampler(tune=20, draws=20, retries=0))
-        start = time.process_time()
-        z = problem.sample(chains=4, tune=400, draws=1000, accept=0.85, depth=10, seed=1)[0]
-        ours = z[..., : problem.own], time.process_time() - start
-        theirs = fit_peers.run_stan(
-            program, stan_data(condition.risky, form), 0, scratch, "dense_e"
-        )
-        rates = []
-        for name, (draws, seconds) in {"ours": ours, "Stan": theirs}.items():
-            ess = min(nuts.effective_sizes(each)[0] for each in np.moveaxis(draws, -1, 0))
-            rates.append(ess / seconds)
-            print(
-                f"  {name}: ESS {ess:.0f} in {seconds:.1f} s; means {draws.mean((0, 1)).round(3)}"
-            )
-        verdict(
-            f"{model.name}: ESS per CPU second over Stan's", rates[0] / rates[1], "x", at_least=2
-        )
+        totals = np.zeros((2, 2))
+        for seed in range(3):
+            start = time.process_time()
+            z = problem.sample(chains=4, tune=400, draws=1000, accept=0.85, depth=10, seed=seed)[0]
+            ours = z[..., : problem.own], time.process_time() - start
+            data = stan_data(condition.risky, form)
+            theirs = fit_peers.run_stan(program, data, seed, scratch, "dense_e")
+            for total, (draws, seconds) in zip(totals, (ours, theirs), strict=True):
+                total += min(nuts.effective_sizes(d)[0] for d in np.moveaxis(draws, -1, 0)), seconds
+        ours, theirs = totals[:, 0] / totals[:, 1]
+        what = f"{model.name}: ESS per CPU second, {ours:.0f} over Stan's {theirs:.0f}"
+        verdict(what, ours / theirs, "x", at_least=2)
 
 
 def stan_data(choices, form):

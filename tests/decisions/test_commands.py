@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import typer
 from decisions import plain
-from playwright.sync_api import sync_playwright
 
 import lmchoice
 from lmchoice import InputError
@@ -162,19 +161,14 @@ assert not {"pymc", "numba", "arviz"} & set(sys.modules)
     assert page.read_bytes() == before
 
 
-def test_the_report_in_a_browser(finished):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, problems = browser.new_page(), []
-        page.on("console", lambda message: problems.append(message.text))
-        page.goto((finished.out / "report.html").as_uri())
-        assert len(page.locator("h2").all()) == 11
-        assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") == 12
-        assert page.locator("img").count() == 12
-        text = page.inner_text("main")
-        assert "<img src=x onerror=alert(1)>" in text
-        assert " nan" not in text.lower()
-        assert problems == []
+def test_the_report_in_a_browser(finished, open_report):
+    page = open_report(finished.out)
+    assert len(page.locator("h2").all()) == 11
+    assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") == 12
+    assert page.locator("img").count() == 12
+    text = page.inner_text("main")
+    assert "<img src=x onerror=alert(1)>" in text
+    assert " nan" not in text.lower()
     assert "'=<img" in (finished.out / "tables" / "posteriors.csv").read_text("utf-8")
 
 

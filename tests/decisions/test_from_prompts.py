@@ -1,6 +1,7 @@
 """From a real model's answers to a fit, and the example of the classic paradoxes."""
 
 import runpy
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 
 import lmchoice
-from lmchoice.decisions.inputs.answers import long_table
+from lmchoice.decisions.inputs.answers import long_table, long_tables
 from lmchoice.decisions.inputs.reading import read_conditions
 
 pytestmark = pytest.mark.slow
@@ -35,6 +36,7 @@ def test_results_and_their_folder_are_fitted_order_by_order(smol, tmp_path):
 
 def test_labels_stand_for_columns_and_counted_replies_stay_counts(smol):
     rows = pd.DataFrame({"left": ["fig", "lime"], "right": ["plum", "fig"], "participant": [1, 2]})
+    rows["context"] = "a market"
     asked = {"prompt": "Is (1) {left} or (2) {right} nicer?", "prefill": "The answer is ("}
     results = lmchoice.pick_many(smol, rows, [1, 2], **asked, samples=9, max_tokens=2, quiet=True)
     (condition,) = read_conditions(long_table(results, ["left", "right"]))
@@ -45,6 +47,9 @@ def test_labels_stand_for_columns_and_counted_replies_stay_counts(smol):
     )
     assert choices.responses.tolist() == [d.sample.counts.tolist() for d in results]
     assert condition.participants == ("1", "2")
+    other = replace(results, lines=results.lines.assign(model="other"))
+    both = read_conditions(long_tables([results, other], ["left", "right"]))
+    assert [each.factors["model"] for each in both] == [results.lines.model[0], "other"]
     with pytest.raises(lmchoice.InputError, match="names 1 columns"):
         lmchoice.fit(results, alternatives=["left"])
 

@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from lmchoice.decisions.api import fit
 
+from lmchoice import fit
 from lmchoice.decisions.data import Choices, Condition
 from lmchoice.decisions.fitting import trends
 from lmchoice.decisions.fitting.cache import Cache

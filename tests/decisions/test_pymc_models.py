@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from decisions import prospects
 from decisions.test_fitting import covers
@@ -15,7 +16,10 @@ import lmchoice
 from lmchoice import InputError
 from lmchoice.decisions.catalogue import choice_models
 from lmchoice.decisions.fitting.settings import Sampler
+from lmchoice.decisions.fitting.simulation import Simulator
 from lmchoice.decisions.inputs.reading import read_conditions
+from lmchoice.decisions.models import lottery_model
+from lmchoice.decisions.seu.planning import Design
 
 pytestmark = pytest.mark.slow
 
@@ -172,7 +176,7 @@ def test_named_items_need_no_other_table(tmp_path, open_report):
         lmchoice.fit(apart)
 
 
-@pytest.mark.parametrize("per_dollar", [-0.004, 0])
+@pytest.mark.parametrize("per_dollar", [-0.004, 0.001])
 def test_part_worths_and_willingness_to_pay(per_dollar):
     rng = np.random.default_rng(0)
     items = pd.DataFrame({"brand": ["Oak", "Elm", "Yew"] * 10, "cost": rng.integers(200, 1400, 30)})
@@ -186,7 +190,7 @@ def test_part_worths_and_willingness_to_pay(per_dollar):
     assert found["part_worth[brand=Oak]"]["median"] == pytest.approx(1, abs=0.2)
     assert found["part_worth[cost]"]["median"] == pytest.approx(per_dollar, abs=0.0004)
     worth = found["willingness_to_pay[brand=Oak]"]
-    assert covers(worth, 250) if per_dollar else worth["flags"] == ["not measured"]
+    assert covers(worth, 250) if per_dollar < 0 else worth["flags"] == ["not measured"]
     with pytest.raises(InputError, match="'twice' is constant or follows"):
         lmchoice.fit(choices, "logit", features=items.assign(twice=2 * items.cost))
     with pytest.raises(InputError, match="the price 'brand' is not a numeric attribute"):
@@ -222,6 +226,40 @@ def test_a_model_of_ones_own_in_one_file(tmp_path, cli):
         runpy.run_path(each)["mean_sd"].key_fields() for each in (file, tmp_path / "mean_sd.py")
     ]
     assert keys[0] != keys[1]
+    own = runpy.run_path(file)["mean_sd"]
+    simulator = Simulator(own, Design().with_money(rng := np.random.default_rng(0)))
+    z = simulator.chooser(rng, {"aversion": 0.5, "omega": 2})
+    found = {name: each[0, 0] for name, each in simulator.problem.constrained(z[None]).items()}
+    assert found == pytest.approx({"aversion": 0.5, "omega": 2})
+
+
+def test_own_models_are_told_apart_and_keep_off_our_names(monkeypatch):
+    def cpt(lotteries, vary):
+        power = vary(pm.LogNormal("alpha", 0, 1))
+        return lotteries.expect(lambda x: power * x - TRUTH["omega"])
+
+    before = lottery_model(cpt)
+    monkeypatch.setitem(TRUTH, "omega", 5)
+    assert lottery_model(cpt).key_fields() != before.key_fields()
+    with pytest.raises(InputError, match="two choice models are named cpt"):
+        fitted(planted(5), [before, "cpt"])
+    with pytest.raises(InputError, match="names a variable 'alpha'"):
+        fitted(planted(5), before)
+
+
+def test_omega_is_not_compared_across_curvatures():
+    tables = [
+        prospects.tables(planted(60, 0, curvature=c, loss_aversion=1, weighting=1))
+        for c in (0.6, 0.9)
+    ]
+    choices = pd.concat(
+        each.assign(condition=name) for name, (each, _) in zip("ab", tables, strict=True)
+    )
+    pairs = lmchoice.fit(choices, "crra", lotteries=tables[0][1], sampler=QUICK)["pairs"]
+    assert {p["parameter"]: p["robust"]["flags"] for p in pairs} == {
+        "omega": ["in different units"],
+        "curvature": [],
+    }
 
 
 def test_check_plants_and_recovers():

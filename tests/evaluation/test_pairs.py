@@ -106,3 +106,11 @@ def test_what_the_pairs_cannot_show_is_left_out_and_named(systems, absent, cause
     made = lmchoice.evaluate(arena().assign(**systems), "won", **SYSTEMS)
     assert absent not in [*made.metrics.metric, *ratings(made)]
     assert cause in " ".join(made.notes)
+
+
+def test_labels_without_ties_leave_the_judges_ties_in_its_ratings():
+    frame = arena().assign(label=["model_a", "model_b"] * 200)
+    alone, labelled = (
+        lmchoice.evaluate(frame, "won", *more, **SYSTEMS) for more in ([], ["label"])
+    )
+    np.testing.assert_allclose(ratings(labelled).rating, ratings(alone).rating)

@@ -173,3 +173,21 @@ def test_the_bounds_agree_with_the_replies_of_a_real_llama_cpp(llama_server):
     seeded = lmchoice.load("llamacpp:m", base_url=llama_server, concurrency=1)
     counts = lmchoice.pick(seeded, **asked, samples=60).sample.counts
     assert agreement(d.joint, counts, 60, 0).p_value > 0.001
+
+
+def test_a_word_that_opens_a_sentence_is_not_taken_for_a_longer_option():
+    question = Question(Prompt("?"), ("Theft", "Fraud"))
+    reply = reply_with({"Fraud": 0.55, "The": 0.44})
+    assert first_token.bounds_from(question, reply)[0].tolist() == pytest.approx([0, 0.55])
+    assert not first_token.settles(question, reply)
+
+
+def test_a_threshold_must_hold_wherever_the_open_mass_lies(tmp_path):
+    study = {"kind": "survey", "models": "openai:m", "rows": [{"prompt": "Which?"}]}
+    with Judge() as server:
+        asked = {"base_url": f"{server.url}/v1", "quiet": True}
+        runs = [
+            lmchoice.run(study | {"options": ["A", "B"]}, tmp_path, max_tv=limit, **asked)
+            for limit in (0.209, 0.211)
+        ]
+    assert [run.passed for run in runs] == [False, True]  # A has 0.70 to 0.71

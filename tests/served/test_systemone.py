@@ -188,3 +188,22 @@ def test_a_real_server_gives_its_models_probabilities_in_each_order(laya_server)
     assert np.ptp(d.audit.joint, axis=0).max() > 0.002
     with pytest.raises(ServiceError, match="cut the prompt"):
         lmchoice.pick(model, "word " * 300, ["cat", "red"])
+
+
+def test_openais_headers_do_not_reach_it(monkeypatch, keys):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: made-up")
+    monkeypatch.setenv("OPENAI_ORG_ID", "made-up")
+    with Fake(by_place) as server:
+        lmchoice.pick(load(server), "Which?", ["x", "y"])
+    [sent] = server.seen
+    assert "made-up" not in str(dict(sent.headers))
+    assert sent.headers["Authorization"] == f"Bearer {keys}-TYPESAFE"
+
+
+def test_rows_with_an_infinite_divergence_leave_no_mean_of_the_rest():
+    rows = pd.DataFrame({"prompt": list("abcd"), "label": list("xyyy")})
+    with answering({"x": 1.0, "y": 0.0}) as server:
+        found = lmchoice.pick_many(load(server), rows, ["x", "y"], truth="label", quiet=True)
+    estimates = found.metrics.set_index("metric").estimate
+    assert estimates["accuracy"] == 0.25
+    assert "kl" not in estimates

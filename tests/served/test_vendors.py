@@ -248,3 +248,11 @@ def test_claude_gets_top_p_without_a_temperature_that_does_nothing():
 def test_ollama_host_with_no_port_means_ollamas_own(monkeypatch, host, url):
     monkeypatch.setenv("OLLAMA_HOST", host)
     assert lmchoice.load("ollama:m").source.endpoint == url
+
+
+def test_a_key_of_openais_own_goes_to_no_other_vendor(vendor, monkeypatch):
+    monkeypatch.delenv("MISTRAL_API_KEY", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-proj-made-up")
+    with pytest.raises(InputError, match="set MISTRAL_API_KEY"):
+        pick("m", MISTRAL)
+    assert vendor.headers == []

@@ -14,6 +14,7 @@ from lmchoice.backends.huggingface.embedder import Embedder
 from lmchoice.studies.decisions.design import dominance, has_dominant, presentations
 from lmchoice.studies.decisions.features import principal_components
 from lmchoice.studies.decisions.questions import Questions
+from lmchoice.studies.decisions.schema import Texts
 from lmchoice.studies.decisions.stimuli import Stimuli
 from lmchoice.studies.kinds import read_study
 
@@ -50,7 +51,11 @@ def test_built_in_tasks_have_menus_that_show_utilities_and_menus_that_show_error
     study = read_study(tmp_path / "s.yaml")
     stimuli = Stimuli.read(study)
     assert (len(set(stimuli.items)), stimuli.lotteries.shape) == (30, (30, consequences))
-    assert len(set(stimuli.stated(in_words=True))) == len(set(stimuli.stated(in_words=False))) == 30
+    assert (
+        len(set(stimuli.stated(Texts(), in_words=True)))
+        == len(set(stimuli.stated(Texts(), in_words=False)))
+        == 30
+    )
     beats, shown = dominance(stimuli.lotteries), Questions(study, stimuli).shown["risky"][::3]
     assert sum(not has_dominant(each, beats) for each in shown) >= 50
     assert sum(beats[np.ix_(each, each)].any() for each in shown) >= 40
@@ -63,8 +68,10 @@ def test_the_matched_design_has_the_same_profiles_and_menus_in_both_contexts(tmp
     shown = Questions(study, stimuli).shown
     assert shown["uncertain"] == shown["risky"]
     assert stimuli.items[0].startswith("nothing found is likely; overcharge found is very unlikely")
-    assert stimuli.stated(in_words=False)[0].startswith("nothing found: 80%; overcharge found: 10%")
-    assert stimuli.stated(in_words=True)[0].startswith(
+    assert stimuli.stated(Texts(), in_words=False)[0].startswith(
+        "nothing found: 80%; overcharge found: 10%"
+    )
+    assert stimuli.stated(Texts(), in_words=True)[0].startswith(
         "nothing found: eight times in ten; overcharge found: one time"
     )
 

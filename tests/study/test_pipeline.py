@@ -84,7 +84,7 @@ def test_a_resume_repeats_nothing_and_a_new_prior_only_refits(exact, tmp_path, m
     with monkeypatch.context() as patched:
         patched.setattr("lmchoice.decisions.fitting.cache.sample", None)
         assert run_study(out, {"m": chooser}, **settings).summary == run.summary
-    changed = settings | {"contexts": ["risky"], "words": False, "priors": {"omega": [0, 0.1]}}
+    changed = settings | {"contexts": ["risky"], "words": False, "priors": {"omega": [0, 0.01]}}
     before, after = (
         each.summary["fits"][-1]["parameters"]["omega"]
         for each in (run, run_study(out, {"m": chooser}, **changed))

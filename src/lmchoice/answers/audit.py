@@ -27,6 +27,7 @@ class Audit:
     joint: Floats
     answered: NDArray[np.bool_]  # by permutation: neither it nor the mean was barely answered
     samples: int | None = None  # replies to each permutation, if they were counted
+    is_bounded: bool = False  # `joint` is the least, and the rest may be any option's
 
     @property
     def design(self) -> Design:
@@ -80,6 +81,9 @@ class Audit:
             counts = np.sort(np.rint(self.joint[:count] * self.samples), axis=1)
             unread = self.samples - counts.sum(1)
             sure = sure & ((unread == 0) | (counts[:, -1] - counts[:, -2] > unread))
+        elif self.is_bounded:
+            least = np.sort(self.joint[:count], axis=1)
+            sure = sure & (least[:, -1] - least[:, -2] > 1 - least.sum(1))
         agreeing = np.bincount(self._top_places[sure])
         return float(1 - agreeing @ (agreeing - 1) / (count * (count - 1)))
 

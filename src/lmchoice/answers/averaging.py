@@ -46,7 +46,7 @@ def averaged(question: Question, shown: Sequence[Distribution]) -> Distribution:
         sample=first.sample and _pooled([d.sample for d in orders if d.sample]),
         ceiling=np.mean(ceilings, axis=0) if ceilings else None,
         search=first.search and _mean_search([d.search for d in orders if d.search]),
-        audit=Audit(question, joint, answered, _replies_each(orders)),
+        audit=Audit(question, joint, answered, _replies_each(orders), first.by_first_token),
         estimate=first.estimate and Estimate.of_mean([d.estimate for d in orders if d.estimate]),
         smaller_budgets=smaller,
     )

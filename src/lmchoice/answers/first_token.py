@@ -20,6 +20,10 @@ NOTE = (
 )
 _LEAST_SETTLED = 0.95  # of all replies; the rest is a quarter of the interval that 100 would give
 _SHORTEST_PART = 3  # bytes of a word; "N" or "Th" could begin anything
+_OPENERS = frozenset(  # whole words that begin a sentence more often than a longer word
+    b"the this that there they here based answer sure well option after both for given it's "
+    b"not one let what when while with you your our my she his her all and but".split()
+)
 _LEADS = sorted((lead.encode() for lead in LEADS), key=len, reverse=True)
 
 
@@ -76,7 +80,11 @@ class _Beginning:
             # Where "10" is a token of its own, "1" is not how that option begins.
             longer = tuple(token for token in self._first_tokens if len(token) > len(core))
             forms = [form for form in forms if not form.startswith(longer)]
-        elif len(core) < _SHORTEST_PART or any(form[len(core) :][:1] == b" " for form in forms):
+        elif (
+            len(core) < _SHORTEST_PART
+            or core.lower() in _OPENERS
+            or any(form[len(core) :][:1] == b" " for form in forms)
+        ):
             return None
         owners = self._owners(forms)
         return owners.pop() if len(owners) == 1 else None

@@ -19,7 +19,11 @@ def choice_models(
     price: str | None = None,
 ) -> list[ChoiceModel]:
     """The models of these names, with any of their priors replaced."""
-    models = list({(model := _named(each)).name: model for each in wanted}.values())
+    by_name: dict[str, ChoiceModel] = {}
+    for model in map(_named, wanted):
+        if by_name.setdefault(model.name, model) != model:
+            raise InputError(f"two choice models are named {model.name}: rename one's function")
+    models = list(by_name.values())
     names = " or ".join(model.name for model in models)
     for parameter, (mu, sigma) in priors.items():
         if not any(parameter in model.stated_priors for model in models):

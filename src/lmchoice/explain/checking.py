@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,14 @@ from lmchoice.decisions.fitting.scenarios import Effect, Scenario
 from lmchoice.decisions.fitting.settings import Plan, Sampler
 from lmchoice.decisions.fitting.simulation import Simulator
 from lmchoice.decisions.inputs.pools import Source
-from lmchoice.decisions.inputs.reading import Data, as_sources, read_conditions
+from lmchoice.decisions.inputs.reading import Data, read_conditions
 from lmchoice.decisions.reports import check as check_report
 from lmchoice.decisions.seu.planning import Design, resized
 from lmchoice.decisions.seu.power import power
 from lmchoice.decisions.seu.presets import SeuModel
 from lmchoice.errors import InputError, keyword
 from lmchoice.explain.outputs import ChoiceResults, Models, as_models, computed, given
+from lmchoice.explain.sources import as_tables
 from lmchoice.store.folder import RunFolder, check_spares
 
 _POWER_SIZES = (50, 100, 200)
@@ -157,10 +158,10 @@ def _read_design(
 ) -> Design | Condition:
     """The first condition of the data, or a design on paper with these sizes."""
     on_paper = design is None or isinstance(design, Design)
-    sources = [] if on_paper else as_sources(cast(Data, design))
+    sources, tables = ([], []) if on_paper else as_tables(design)
     if out is not None:
         check_spares(Path(out), [*sources, *files.values()])
-    conditions = read_conditions(sources, **files, consequences=consequences)
+    conditions = read_conditions(tables, **files, consequences=consequences)
     if on_paper:
         sizes = sizes | given(lotteries=sizes.get("items"), consequences=consequences)
         return replace(design if isinstance(design, Design) else Design(), **sizes)

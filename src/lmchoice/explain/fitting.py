@@ -4,19 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lmchoice.decisions.catalogue import default_name
 from lmchoice.decisions.fitting.analysis import analyse, check_plan
 from lmchoice.decisions.fitting.cache import Progress
 from lmchoice.decisions.fitting.fits import draws_keys
 from lmchoice.decisions.fitting.settings import Plan, Sampler
-from lmchoice.decisions.inputs.answers import long_table
 from lmchoice.decisions.inputs.pools import Source
-from lmchoice.decisions.inputs.reading import Data, as_sources, read_conditions, read_predictors
+from lmchoice.decisions.inputs.reading import Data, read_conditions, read_predictors
 from lmchoice.decisions.reports import fit as fit_report
-from lmchoice.errors import InputError, keyword
 from lmchoice.explain.outputs import ChoiceResults, Models, as_models, computed, given
+from lmchoice.explain.sources import as_tables
 from lmchoice.results.results import HasResults, Results
 from lmchoice.store.folder import check_spares
 
@@ -86,7 +85,7 @@ def fit(
     sampler = replace(
         sampler or Sampler(), **given(chains=chains, tune=tune, draws=draws, seed=seed)
     )
-    sources, tables = _as_tables(data, alternatives)
+    sources, tables = as_tables(data, alternatives)
     if out is not None:
         check_spares(Path(out), [*sources, features, lotteries, orders, risky_orders, design])
     conditions = read_conditions(
@@ -121,24 +120,3 @@ def fit(
         return ChoiceResults(summary, frames, Path(out))
     keys = (draws_keys(model, each, sampler) for each in conditions for model in plan.models)
     return ChoiceResults(summary, frames, None, [[trees[key] for key in forms] for forms in keys])
-
-
-def _as_tables(data: Any, alternatives: Sequence[str]) -> tuple[list[Any], list[Any]]:
-    """The sources, and the same with a long table in place of any results."""
-    sources = (
-        [data] if isinstance(data, Results | HasResults) else as_sources(data, Results | HasResults)
-    )
-    asked = [
-        isinstance(each, Results | HasResults)
-        or (isinstance(each, str | Path) and Path(each).is_dir())
-        for each in sources
-    ]
-    if alternatives and not any(asked):
-        raise InputError(f"{keyword('alternatives')} goes with results or a run folder")
-    if not any(asked):
-        return sources, sources
-    from lmchoice.studies.running import as_results
-
-    columns = [alternatives] if isinstance(alternatives, str) else list(alternatives)
-    pairs = zip(sources, asked, strict=True)
-    return sources, [long_table(as_results(each), columns) if yes else each for each, yes in pairs]

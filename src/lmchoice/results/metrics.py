@@ -40,6 +40,8 @@ def row_means(lines: pd.DataFrame) -> dict[str, Statistic]:
             values = np.asarray(column.to_numpy(float, na_value=np.nan), dtype=float)
             if name not in _OVER_ALL_ROWS:
                 values = np.where(excluded, np.nan, values)
+            if name == "kl" and (~np.isfinite(values) & ~excluded & lines.tv.notna()).any():
+                continue  # some row's is infinite, and the rest are no fair sample
             if statistic := mean(values, weights, scale):
                 means[name] = statistic
     return means

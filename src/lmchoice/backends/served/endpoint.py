@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from lmchoice.backends.access import LoadOptions
 from lmchoice.errors import InputError, keyword
 
+_OPENAIS_OWN = re.compile(r"^sk-(?:proj|svcacct|admin)-|T3BlbkFJ")  # the last is "OpenAI" in base64
 _HARMLESS_HEADERS = {
     "host",
     "accept",
@@ -50,8 +51,13 @@ class Endpoint:
         if url.startswith("https://") and os.environ.get(variable, "").strip():
             key, trusted = os.environ[variable].strip(), False  # it gets no other credential
         else:
+            key = os.environ.get(defaults.key_variable, "").strip() if trusted else ""
+            if variable and _OPENAIS_OWN.search(key):
+                raise InputError(
+                    f"set {variable}: {defaults.key_variable} holds a key of OpenAI's, which is "
+                    "not sent to another vendor"
+                )
             variable = defaults.key_variable
-            key = os.environ.get(variable, "").strip() if trusted else ""
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{variable} holds characters that no key has")
         return cls(url, trusted, variable, key)

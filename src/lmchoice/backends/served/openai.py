@@ -34,14 +34,15 @@ class OpenAIProtocol(Service):
     @cached_property
     def client(self) -> Any:
         self.require_key()
+        # The SDK adds OpenAI's organisation and custom headers, which are not for other services.
+        own = self.defaults.key_variable == "OPENAI_API_KEY"
+        guarded = self.endpoint if own else replace(self.endpoint, trusted=False)
         return openai.OpenAI(
             api_key=self.endpoint.key or "none",
             base_url=self.api_url,
             max_retries=0,
             timeout=self.access.timeout,
-            http_client=openai.DefaultHttpxClient(
-                **self.endpoint.http_options(self.access.timeout)
-            ),
+            http_client=openai.DefaultHttpxClient(**guarded.http_options(self.access.timeout)),
         )
 
     def call(self, url: str, body: object = None) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from lmchoice.decisions.data import Floats
 from lmchoice.decisions.fitting import trends
 from lmchoice.decisions.fitting.fits import Fit, FittedForm
-from lmchoice.decisions.fitting.wording import LOWER_BOUND, MAY_BE_ZERO, UNLIKE
+from lmchoice.decisions.fitting.wording import LOWER_BOUND, MAY_BE_ZERO, OTHER_UNITS, UNLIKE
 
 _BOUNDS = {LOWER_BOUND: 1, MAY_BE_ZERO: -1}  # the way in which the truth may lie further out
 
@@ -20,7 +20,7 @@ def slopes(fits: Sequence[Fit]) -> list[dict[str, Any]]:
         {
             **_heading(members, name),
             "temperatures": temperatures,
-            **_both(members, _slope, name, temperatures),
+            **_both(members, _slope, name, temperatures, unlike(members, name)),
         }
         for members in _series(fits)
         if (temperatures := trends.temperatures_of([fit.condition for fit in members]))
@@ -36,7 +36,7 @@ def pairs(fits: Sequence[Fit]) -> list[dict[str, Any]]:
             "parameter": name,
             "first": fits[i].condition.name,
             "second": fits[j].condition.name,
-            **_both([fits[i], fits[j]], _pair, name, fits[i].exact == fits[j].exact),
+            **_both([fits[i], fits[j]], _pair, name, unlike([fits[i], fits[j]], name)),
         }
         for name in sorted(
             dict.fromkeys(n for fit in fits for n in fit.robust.draws), key=_is_kappa
@@ -55,20 +55,35 @@ def contexts(fits: Sequence[Fit]) -> list[dict[str, Any]]:
     ]
 
 
-def _slope(name: str, temperatures: list[float], forms: Sequence[FittedForm]) -> dict[str, Any]:
+def unlike(fits: Sequence[Fit], name: str) -> list[str]:
+    """Flags that say why these fits' values of a parameter do not measure one thing."""
+    first, flags = fits[0].robust.entry["parameters"], []
+    if len({fit.exact for fit in fits}) > 1:
+        flags.append(UNLIKE)
+    if name.startswith("utility[") or (name == "spread" and any("[" in each for each in first)):
+        # Utilities sum to zero over each condition's own items.
+        other_units = len({frozenset(fit.readings) for fit in fits}) > 1
+    elif name == "omega" and "curvature" in first:
+        powers = [fit.robust.entry["parameters"]["curvature"] for fit in fits]
+        other_units = max(p["q05"] for p in powers) > min(p["q95"] for p in powers) + 0.001
+    else:
+        other_units = False
+    return [*flags, OTHER_UNITS] if other_units else flags
+
+
+def _slope(
+    name: str, temperatures: list[float], flags: list[str], forms: Sequence[FittedForm]
+) -> dict[str, Any]:
     signs = np.sign(np.array(temperatures) - np.mean(temperatures)).tolist()
-    return trends.trend(temperatures, _draws(forms, name)) | _standing(forms, {name: signs})
+    return trends.trend(temperatures, _draws(forms, name)) | _standing(forms, {name: signs}, flags)
 
 
 def _is_kappa(name: str) -> bool:
     return name == "kappa"
 
 
-def _pair(name: str, alike: bool, forms: Sequence[FittedForm]) -> dict[str, Any]:
-    standing = _standing(forms, {name: [1, -1]})
-    if not alike:
-        standing = {"flags": [*standing["flags"], UNLIKE], "can_show": []}
-    return trends.contrast(*_draws(forms, name)) | standing
+def _pair(name: str, flags: list[str], forms: Sequence[FittedForm]) -> dict[str, Any]:
+    return trends.contrast(*_draws(forms, name)) | _standing(forms, {name: [1, -1]}, flags)
 
 
 def _contexts(forms: Sequence[FittedForm]) -> dict[str, Any]:
@@ -89,7 +104,9 @@ def _draws(forms: Sequence[FittedForm], name: str) -> Floats:
     return np.array([np.roll(row, i * len(row) // len(rows)) for i, row in enumerate(rows)])
 
 
-def _standing(forms: Sequence[FittedForm], signs: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+def _standing(
+    forms: Sequence[FittedForm], signs: Mapping[str, Sequence[float]], flags: Sequence[str] = ()
+) -> dict[str, Any]:
     """The flags of all that a statistic uses, and the signs that it can still establish.
 
     `signs` says which way each sensitivity moves the statistic. If a lower bound already makes it
@@ -101,6 +118,7 @@ def _standing(forms: Sequence[FittedForm], signs: Mapping[str, Sequence[float]])
         for form, sign in zip(forms, own, strict=True)
         for flag in form.flags(name)
     ]
+    marks += [(flag, 0) for flag in flags]
     return {
         "flags": sorted({flag for flag, _ in marks}),
         "can_show": [

@@ -87,6 +87,11 @@ def check_plan(conditions: Sequence[Condition], plan: Plan) -> None:
             f"{keyword('sensitivity')} varies the priors of the SEU models. A model in PyMC has "
             "its priors in its file: fit a copy of it with others"
         )
+    names = {model.name for model in plan.models}
+    if plan.compare and "logit" in names and len(names) > 1 and any(c.risky for c in conditions):
+        raise InputError(
+            "logit takes lotteries as named items: compare the other models without it"
+        )
     for model in plan.models:
         _check_sizes(model, [model.used(each) for each in conditions], plan)
 

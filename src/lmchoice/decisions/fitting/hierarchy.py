@@ -16,6 +16,7 @@ from scipy import stats
 from lmchoice.decisions.choice_model import ChoiceModel
 from lmchoice.decisions.data import Condition, Floats
 from lmchoice.decisions.fitting import trends
+from lmchoice.decisions.fitting.across import unlike
 from lmchoice.decisions.fitting.cache import Cache, draws_file
 from lmchoice.decisions.fitting.comparison import compare
 from lmchoice.decisions.fitting.fits import Fit, flags
@@ -184,7 +185,8 @@ def _named(
     effects, spreads, levels = [], [], []
     for name, found in record["parameters"].items():
         marks = [flags(fit.readings[name], record["diagnostics"]) for fit in fits]
-        common = {"parameter": name, "flags": sorted({flag for each in marks for flag in each})}
+        every = {flag for each in (*marks, unlike(fits, name)) for flag in each}
+        common = {"parameter": name, "flags": sorted(every)}
         for (predictor, values), effect in zip(predictors.items(), found["effects"], strict=True):
             units = {key: effect[key] / float(values.std()) for key in ("median", "q05", "q95")}
             effects.append({**common, "predictor": predictor, **effect, **units})

@@ -44,7 +44,7 @@ _LOW_RANK: dict[str, Any] = (
     if "adaptation" in signature(nutpie.sample).parameters
     else {"low_rank_modified_mass_matrix": True}  # its name in nutpie 0.16.8
 )
-_PILOTS, _AS_GOOD = 20, 4.0  # chains; and a difference in their mean log-density
+_AS_GOOD = 4.0  # a difference in two chains' mean log-density
 _PADDING = 16  # z is lengthened to a multiple of this, so that like models share a wrapper
 
 
@@ -71,14 +71,15 @@ def of_density(packed: Floats, size: int) -> Any:
     return _wrapper(padded(size)).with_data(data=packed)
 
 
-def from_best_modes(model: Any, size: int, seed: int) -> Any:
-    """The model, with chains that start where the best of many short ones ended.
+def from_best_modes(model: Any, size: int, seed: int, *, thorough: bool = True) -> Any:
+    """The model, with chains that start where the best of several short ones ended.
 
-    All chains could otherwise agree on one poor mode. Where several are about as good, chains
-    start in each, and R-hat shows it.
+    A chain could otherwise stay in a poor mode, or all of them agree on one. Where several are
+    about as good, chains start in each, and R-hat shows it.
     """
+    chains, tune, draws, depth = (20, 150, 30, 7) if thorough else (6, 50, 10, 4)
     x, statistics = run(
-        model, size, chains=_PILOTS, tune=150, draws=30, accept=0.8, depth=7, seed=seed
+        model, size, chains=chains, tune=tune, draws=draws, accept=0.8, depth=depth, seed=seed
     )
     heights = statistics["lp"].mean(axis=1)
     starts = np.ones(((good := heights > heights.max() - _AS_GOOD).sum(), model.n_dim))

@@ -1,6 +1,6 @@
 """Choosers whose truth is known."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -74,13 +74,19 @@ class Simulator:
         position[:, 0], position[:, 1:] = 0, -first_position / position_scale(0.0)
         for name, index in problem.coordinates().items():
             if planted and name in planted:
-
-                def miss(value: float, name: str = name, index: int = index) -> float:
-                    z[index] = value
-                    return float(np.log(problem.constrained(z[None])[name][0, 0] / planted[name]))
-
-                z[index] = newton(miss, 0.0, x1=0.1, tol=1e-10)
+                self._plant(z, index, name, planted[name])
         return np.asarray(z)
+
+    def _plant(self, z: Floats, index: int, name: str, truth: float) -> None:
+        def at(value: float) -> float:
+            z[index] = value
+            return float(self.problem.constrained(z[None])[name][0, 0])
+
+        scale: Callable[[float], float] = np.log if at(-5) > 0 else float
+        with np.errstate(all="ignore"):
+            root = newton(lambda v: scale(at(v)) - scale(truth), 0, x1=0.1, tol=1e-10, disp=False)
+            if not np.isclose(at(root), truth, 1e-6, 0):
+                raise InputError(f"{name} cannot be {truth:g} under its prior")
 
     def respond(self, z: Floats, rng: np.random.Generator, scenario: Scenario) -> Condition:
         """Choices, or their probabilities."""

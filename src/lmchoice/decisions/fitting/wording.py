@@ -6,7 +6,7 @@ from typing import Any
 
 ESTIMATE, LOWER_BOUND, NOT_MEASURED = "estimate", "lower bound", "not measured"
 MAY_BE_ZERO, NOT_IDENTIFIED, NOT_CONVERGED = "may be zero", "not identified", "not converged"
-UNLIKE = "choices against probabilities"
+UNLIKE, OTHER_UNITS = "choices against probabilities", "in different units"
 SYMBOLS = {"alpha": "α", "omega": "ω", "kappa": "κ", "delta": "δ"}
 
 Entry = Mapping[str, Any]

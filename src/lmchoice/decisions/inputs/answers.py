@@ -12,7 +12,16 @@ from lmchoice.errors import InputError, keyword
 from lmchoice.results.results import Results
 from lmchoice.tables import read_table
 
-_CARRIED = ("participant", "condition", "context")
+_CARRIED = ("participant", "condition")
+
+
+def long_tables(results: Sequence[Results], alternatives: Sequence[str] = ()) -> list[pd.DataFrame]:
+    """One for each, without the settings that all of them share, but for temperature."""
+    tables = [long_table(each, alternatives) for each in results]
+    for name in "model", "prompt":
+        if len({value for table in tables for value in table.get(name, ())}) == 1:
+            tables = [table.drop(columns=name, errors="ignore") for table in tables]
+    return tables
 
 
 def long_table(results: Results, alternatives: Sequence[str] = ()) -> pd.DataFrame:
@@ -20,8 +29,8 @@ def long_table(results: Results, alternatives: Sequence[str] = ()) -> pd.DataFra
     rows = read_table(results.rows.reset_index(drop=True), alternatives, name="the results")
     names = list(zip(*(rows.text(column) for column in alternatives), strict=True))
     settings = _settings(results)
-    for column in _CARRIED:
-        if rows.has(column) and not (column == "condition" and "role" in results.lines):
+    for column in (*_CARRIED, "context", "prompt") if "role" in results.lines else _CARRIED:
+        if rows.has(column):
             settings[column] = rows.text(column).to_numpy()
     # A decision study also asks for the sake of its diagnostics.
     main = results.lines.get("role", pd.Series("main", results.lines.index)) == "main"
@@ -48,11 +57,9 @@ def long_table(results: Results, alternatives: Sequence[str] = ()) -> pd.DataFra
 def _settings(results: Results) -> pd.DataFrame:
     """The columns that tell conditions apart. Other settings than temperature join the model."""
     lines = results.lines.reset_index(drop=True)
-    rest = pd.Series([str(replace(d.decoding, temperature=1.0)) for d in results])
-    model = lines.model + ", " + rest if rest.nunique() > 1 else lines.model
-    settings = {"temperature": [d.decoding.temperature for d in results]}
-    varied = {"model": model} | ({"prompt": lines.prompt} if "role" in lines else {})
-    return pd.DataFrame(settings | {k: v for k, v in varied.items() if v.nunique() > 1})
+    rest = [str(replace(d.decoding, temperature=1.0)).removeprefix("T=1") for d in results]
+    temperatures = [d.decoding.temperature for d in results]
+    return pd.DataFrame({"model": lines.model + rest, "temperature": temperatures})
 
 
 def _without_tie(d: Distribution) -> Iterator[tuple[Sequence[int], Floats]]:

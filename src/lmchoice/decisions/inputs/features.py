@@ -58,7 +58,9 @@ def _identifies(name: str, levels: list[str], items: int) -> bool:
     whole = all(re.fullmatch(r"[0-9]{1,18}", level) for level in levels)
     if not (whole and len(levels) >= items and _COUNTER.fullmatch(key)):
         return False
-    return not key.startswith("x") or max(map(int, levels)) - min(map(int, levels)) < len(levels)
+    return key in ("no", "no.", "nr", "nr.", "#", "row") or max(map(int, levels)) - min(
+        map(int, levels)
+    ) < len(levels)
 
 
 def _check_spellings(table: Table, name: str, levels: list[str]) -> None:

@@ -22,6 +22,7 @@ from lmchoice.errors import InputError
 
 # The sd of the logits over the pool is log-normal, in units of the responses, with an open tail.
 SPREAD_MEDIAN, SPREAD_SIGMA, SPREAD_VARIATION = 2.0, 2.0, 0.5
+_RESERVED = {"alpha", "omega", "kappa", "delta", "spread", "steps", "b", "lambda", "sigma", "z"}
 _PRIOR_DRAWS = 1000
 _MOST_FOR_LOW_RANK = 200
 
@@ -39,6 +40,11 @@ class Graph:
             values = pt.as_tensor(function(kind(self._data, sizes), vary))
             if values.ndim != 2:
                 raise InputError(f"{function.__name__} must return (alternatives, choosers)")
+            if taken := sorted(_RESERVED & model.named_vars.keys()):
+                raise InputError(
+                    f"{function.__name__} names a variable {taken[0]!r}, which has another meaning "
+                    "in the results: rename it"
+                )
             values = values + pt.zeros((1, choosers))
             if kind is Lotteries:
                 values = _times_omega(values, self._data["unit"][0], vary)
@@ -185,8 +191,10 @@ class PymcProblem(Problem):
         arrays = self._arrays | {"responses": self.packed_responses}
         read = (each.name for each in sampler.logp_func.get_shared())
         with_data = sampler.with_data(**{name: arrays[name] for name in read})
-        if search:
-            with_data = nuts.from_best_modes(with_data, self.size, settings["seed"])
+        if search or (self.own > 1 and not self._has_items):  # values that are not linear
+            with_data = nuts.from_best_modes(
+                with_data, self.size, settings["seed"], thorough=search
+            )
         return nuts.run(with_data, self.size, low_rank=self.size <= _MOST_FOR_LOW_RANK, **settings)
 
     def key_fields(self) -> dict[str, object]:

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from lmchoice.errors import InputError, keyword
 from lmchoice.tables import column_key
 
 MAX_COEFFICIENTS = 1_000
+_PLAIN = int, float, str, tuple, list, dict, np.ndarray, np.generic
 _PRICES = ("price", "cost")
 
 
@@ -113,12 +115,20 @@ def _source(function: Callable[..., Any]) -> str:
         text = "".join(inspect.findsource(function)[0]).replace("\r\n", "\n")
     except OSError:
         raise InputError(f"write the model {function.__name__} in a file or a notebook") from None
-    outside = inspect.getclosurevars(function)
-    read = {**outside.globals, **outside.nonlocals, "defaults": function.__defaults__}
-    plain = [
-        each for each in sorted(read.items()) if isinstance(each[1], int | float | str | tuple)
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    outside = [function.__globals__.get(name) for name in _names_in(function.__code__)]
+    read = [
+        each.tolist() if isinstance(each, np.ndarray | np.generic) else each
+        for each in (*outside, *cells, function.__defaults__)
+        if isinstance(each, _PLAIN)
     ]
-    return hashlib.sha256(repr([text, plain]).encode()).hexdigest()
+    return hashlib.sha256(repr([text, read]).encode()).hexdigest()
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """Also those in its lambdas and inner functions."""
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
 
 
 def _as_named(choices: Choices, condition: str) -> Choices:

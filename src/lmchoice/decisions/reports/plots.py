@@ -239,7 +239,8 @@ def _across(results: Entry, parameter: str, canvas: Canvas) -> None:
                 axes.plot(x, f["median"], "x" if f["flags"] else "o", color=colour, ms=5)
             axes.set(title=chosen[0][0], xlabel="temperature")
     panels[0].set_ylabel(symbol(parameter))
-    log_axis(panels[0], "y")
+    if all(each["robust"]["log_slope"] and each["log_slope"] for each in lines):
+        log_axis(panels[0], "y")
     legend(canvas, colours)
 
 

@@ -252,6 +252,6 @@ def _thinking(found: Sequence[Distribution | None]) -> dict[str, Any]:
         "traces": [
             {"presentation": number, **_first_trace(d.sample).to_dict(d.options)}
             for number, d in enumerate(found, 1)
-            if d and d.sample and (d.sample.traces or d.sample.replies)
+            if d and d.sample and (d.sample.traces or (d.question.prompt.cue and d.sample.replies))
         ],
     }

@@ -120,11 +120,15 @@ def _missing(everything: Sequence[Answers]) -> pd.DataFrame:
 
 
 def fullest(analysis: Entry | None) -> list[Entry]:
-    """The fits of the model that tells most sensitivities apart."""
+    """The fits of the model that tells most sensitivities apart. For money, the plainest model's,
+    whose ω is likeliest to keep one unit."""
     fits = analysis["fits"] if analysis else []
     best = max(
         fits,
-        key=lambda fit: len({"alpha", "omega"} & set(fit["priors"])) + len(fit["parameters"]) / 9,
+        key=lambda fit: (
+            len({"alpha", "omega"} & set(fit["priors"]))
+            + len(fit["parameters"]) / (9 if fit["priors"] else -9)
+        ),
         default=None,
     )
     return [fit for fit in fits if best and fit["choice_model"] == best["choice_model"]]

@@ -157,6 +157,8 @@ class LabelReader:
         cells = self._truths.filled
         if len({cell.casefold() for cell in cells}) < 2:
             cells = [*cells, *self._bare_answers]
+        elif self._reading.is_pair:  # a judge may call a tie where no label does
+            cells = [*cells, *filter(TIE.fullmatch, self._bare_answers)]
         spellings = {cell.casefold(): cell for cell in reversed(cells)}
         if not 0 < len(spellings) <= MAX_CLASSES:
             raise InputError(

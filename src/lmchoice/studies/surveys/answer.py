@@ -27,11 +27,12 @@ class Answer:
     usable: NDArray[np.bool_]  # it may be pooled
     counts: Floats | None  # [settings, REPLY_COUNTS], NaN where exact; None if every setting is
     figures: Mapping[str, Floats] = field(default_factory=dict)  # those that shares cannot give
+    bounded: NDArray[np.bool_] | None = None  # by one reply, so that `joint` is only the least
 
 
 def credit(probabilities: Floats, target: Floats) -> Floats:
     """For each line: 1 if its top option is right, a part if several tie, NaN with no verdict."""
-    tops = probabilities == probabilities.max(1, keepdims=True)
+    tops = probabilities >= probabilities.max(1, keepdims=True) - 1e-12
     return np.asarray((normalised(tops.astype(float)) * (target > 0)).sum(1))
 
 
@@ -55,5 +56,6 @@ def row_answer(row: Row, form: Form, results: Sequence[Distribution], exclude: f
             [d.sample.unread_shift if d.sample else np.nan for d in results]
         )
     replies = np.array([d.effective_replies for d in results])
+    bounded = np.array([d.by_first_token for d in results])
     usable = ~is_excluded(valid_mass, exclude, verdict)
-    return Answer(form, p, valid_mass, target, replies, joint, usable, counts, figures)
+    return Answer(form, p, valid_mass, target, replies, joint, usable, counts, figures, bounded)

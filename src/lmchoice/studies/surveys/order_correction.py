@@ -64,7 +64,7 @@ class OrderCorrection:
         moving = d.question.movable
         if d.audit or d.kind != "exact" or (key := (d.decoding, moving)) not in self._evening:
             return d
-        if fixing_option(d.question, asked=True) or not d.joint[:moving].any():
+        if fixing_option(d.question, asked=True) or not d.joint[:moving].all():
             return d
         joint = d.joint.copy()
         joint[:moving] = normalised(joint[:moving] * self._evening[key]) * joint[:moving].sum()

@@ -101,7 +101,8 @@ class Pooling:
     def _unanswered(self, p: Floats) -> dict[str, Floats]:
         """`tv_upper` holds whatever unread replies and barely answered rows would have said."""
         answered = self._usable & is_answered(self._mass)
-        known = np.where(self._sampled[..., None], self._joint, self._p) * answered[..., None]
+        partial = self._sampled | np.array([a.bounded for a in self._answers], dtype=bool)
+        known = np.where(partial[..., None], self._joint, self._p) * answered[..., None]
         if self._by_rows:
             upper = self._held(_most_tv, known, self._weights)
         else:
