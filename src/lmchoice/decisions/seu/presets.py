@@ -59,7 +59,7 @@ class SeuModel(ChoiceModel):
         """Its priors let risky choices be near chance, do not pull κ towards 1, and follow the
         scale of any log-odds."""
         priors = dict(self.priors)
-        opened = {name for name in priors.keys() - self.given if name == self.risky}
+        opened: set[str] = {name for name in priors.keys() - self.given if name == self.risky}
         used = [each for c in conditions for each in self.used(c).contexts.items()]
         for name in self.priors.keys() - self.given:
             own = [c for context, c in used if context in self.contexts_of(name) and c.exact]

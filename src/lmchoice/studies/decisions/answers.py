@@ -112,7 +112,7 @@ class Answers:
         """What is fitted, by position. A mean over a few traces has no sound log-odds, so there it
         is the replies themselves."""
         if "counts" in self.entry:
-            return np.array(self._padded(self.entry["counts"], 0.0)) * self.kept[:, None]
+            return np.asarray(self._padded(self.entry["counts"], 0.0) * self.kept[:, None])
         return self.probabilities if self.counts is None else self.counts
 
     @property
