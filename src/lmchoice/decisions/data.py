@@ -107,6 +107,11 @@ class Choices:
     def menus(self) -> int:
         return int(self.menu.max(initial=-1)) + 1
 
+    @property
+    def members(self) -> Integers:
+        """(menus, width) each menu once, as it was first shown."""
+        return self.shown[np.unique(self.menu, return_index=True)[1]]
+
     @cached_property
     def offered(self) -> Integers:
         """The rows of the pool that are on some menu."""

@@ -9,6 +9,7 @@ from lmchoice.decisions.data import Floats
 from lmchoice.decisions.fitting import forward, predictive, trends
 from lmchoice.decisions.fitting.identifiability import evidence_of
 from lmchoice.decisions.fitting.posterior import Posterior
+from lmchoice.decisions.fitting.wording import is_logged
 from lmchoice.decisions.responses.encoding import Displays
 
 MOST_COMPARED = 50  # with more parameters than this, only the spread's draws are kept
@@ -111,8 +112,8 @@ def _participants(posterior: Posterior) -> dict[str, Any]:
         own |= {f"delta_{k}": step for k, step in enumerate(steps[:-1], 1)}
     sd, each = {}, {}
     for name, draws in own.items():
-        logged = not name.startswith("delta") and "[" not in name and draws.min() > 0
+        logged = is_logged(name, draws.min())
         if (spread := (np.log(draws) if logged else draws).std(axis=1, ddof=1)).max() > 1e-9:
-            sd[name] = trends.interval(spread) | {"of_logarithm": bool(logged)}
+            sd[name] = trends.interval(spread) | {"of_logarithm": logged}
             each[name] = [trends.interval(column) for column in draws.T]
     return {"sd": sd, "each": each}

@@ -154,11 +154,13 @@ def _readings(
     }
     notes = [each.note for each in contexts.values() if each.note]
     free = bool(beliefs and len(model.contexts_of("alpha")) == 1 and scale_is_free(used))
+    only_prior = bool(free and beliefs and beliefs.exact)
     readings = {}
     for name, found in robust["parameters"].items():
         kinds = [each.kind for c, each in contexts.items() if c in model.contexts_of(name)]
-        only_prior = bool(free and beliefs and beliefs.exact)
-        readings[name] = read_parameter(name, found | {"by_beliefs": beliefs}, kinds, only_prior)
+        readings[name] = read_parameter(
+            name, found, kinds, beliefs=bool(beliefs), free_scale=only_prior
+        )
         if readings[name] == NOT_MEASURED and set(kinds) == {ESTIMATE} and "[" not in name:
             notes.append(f"These menus hold no information on {symbol(name)}.")
     if prices := [name for name in readings if name.startswith("willingness_to_pay[")]:

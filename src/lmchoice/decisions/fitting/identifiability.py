@@ -107,10 +107,13 @@ def read_context(
     return Reading(ESTIMATE)
 
 
-def read_parameter(name: str, found: Mapping[str, Any], kinds: list[str], free_scale: bool) -> str:
+def read_parameter(
+    name: str, found: Mapping[str, Any], kinds: list[str], *, beliefs: bool, free_scale: bool
+) -> str:
     """`kinds` are the readings of the contexts that bear on it, and `found` its robust summary.
 
-    `free_scale` is whether any α would give the same log-odds, with other weights.
+    `beliefs` is as for `read_context`. `free_scale` is whether any α would give the same log-odds,
+    with other weights.
     """
     if name == "kappa":
         whole = NOT_IDENTIFIED if free_scale else ESTIMATE
@@ -120,7 +123,7 @@ def read_parameter(name: str, found: Mapping[str, Any], kinds: list[str], free_s
         kind = ESTIMATE
     if name == "alpha" and len(kinds) == 1 and kind != LOWER_BOUND:
         if kind != ESTIMATE:
-            return NOT_MEASURED if found["by_beliefs"] else kind
+            return NOT_MEASURED if beliefs else kind
         return NOT_IDENTIFIED if free_scale else ESTIMATE
     if kind == NOT_MEASURED or found["prior_mass"] > _MOST_PRIOR_MASS:
         return NOT_MEASURED

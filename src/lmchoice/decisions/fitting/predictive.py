@@ -9,12 +9,12 @@ from lmchoice.decisions.data import Floats
 from lmchoice.decisions.fitting import forward, trends
 from lmchoice.decisions.fitting.forward import Batch
 from lmchoice.decisions.fitting.posterior import Posterior
-from lmchoice.decisions.fitting.simulation import residuals
+from lmchoice.decisions.fitting.simulation import choice_counts, residuals
+from lmchoice.decisions.fitting.wording import SOURCES
 from lmchoice.decisions.responses.encoding import Displays
 from lmchoice.decisions.responses.log_odds import centred
 
 STATISTICS = ("ll", "modal", "prob")
-SOURCES = ("expected_utility", "position", "neither")
 TIE = 1e-9
 _MOST_NUMBERS = 20_000_000  # over all the draws that a check reads
 _FEWEST_DRAWS, _DRAWS_FOR_SHARES = 200, 400
@@ -68,8 +68,7 @@ def _statistics(
     modal = (probs >= probs.max(axis=-1, keepdims=True) - TIE) & each.present
     if each.exact:
         counts = softmax(batch.logits[:, each.span] + residuals(each, noise, rng), axis=-1)
-    else:  # NumPy gives the last column whatever rounding leaves, so the first position goes there
-        totals = each.counts.sum(axis=1).astype(np.int64)
-        counts = rng.multinomial(totals, probs[..., ::-1])[..., ::-1]
+    else:
+        counts = choice_counts(each.counts.sum(axis=1).astype(np.int64), probs, rng)
     marks = np.stack([logs, modal, probs])
     return np.einsum("sdgw,gw->sd", marks, each.counts), np.einsum("sdgw,dgw->sd", marks, counts)

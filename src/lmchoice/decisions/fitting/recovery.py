@@ -15,6 +15,7 @@ from lmchoice.decisions.fitting.posterior import sample
 from lmchoice.decisions.fitting.scenarios import Scenario
 from lmchoice.decisions.fitting.settings import Sampler
 from lmchoice.decisions.fitting.simulation import Simulator
+from lmchoice.decisions.fitting.wording import is_logged
 
 RANKS = 100  # a truth's rank among 99 thinned draws is one of these
 BINS = 10
@@ -95,13 +96,13 @@ def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:
         runs = [each["parameters"][name] for each in results]
         column = {key: np.array([run[key] for run in runs]) for key in runs[0]}
         covered = (column["q05"] <= column["truth"]) & (column["truth"] <= column["q95"])
-        logged = not name.startswith("delta") and "[" not in name and column["q05"].min() > 0
+        logged = is_logged(name, column["q05"].min())
         scale = np.log if logged else np.asarray
         error = scale(column["median"]) - scale(column["truth"])
         counts = np.bincount(column["rank"] * BINS // RANKS, minlength=BINS)
         parameters[name] = {
             "coverage": proportion(covered.tolist()),
-            "of_logarithm": bool(logged),  # says the scale of the next three
+            "of_logarithm": logged,  # says the scale of the next three
             "bias": float(error.mean()),
             "rmse": float(np.sqrt((error**2).mean())),
             "width": float((scale(column["q95"]) - scale(column["q05"])).mean()),

@@ -24,6 +24,12 @@ def choose(probs: Floats, rng: np.random.Generator) -> Integers:
     return np.asarray((cumulative <= threshold).sum(axis=-1))
 
 
+def choice_counts(totals: Integers | int, probs: Floats, rng: np.random.Generator) -> Floats:
+    """How often each position is taken, in so many choices from each row of probabilities."""
+    # NumPy gives the last column whatever rounding leaves, so the first position goes there.
+    return np.asarray(rng.multinomial(totals, probs[..., ::-1])[..., ::-1])
+
+
 def residuals(displays: Displays, sd: Floats, rng: np.random.Generator) -> Floats:
     """(draws, displays, W), from (draws, 2) standard deviations: by order, and by menu."""
     shown, menu = displays.shown, displays.choices.menu[displays.first]
@@ -112,6 +118,5 @@ def _chosen(
     more = 0 if choices.exact else choices.responses.sum(axis=1).astype(np.int64) - 1
     if np.any(more):
         mixed = copy * (choices.shown == first[:, None]) + (1 - copy) * probs
-        # NumPy gives the last column whatever rounding leaves, so the first position goes there.
-        counts += rng.multinomial(more, mixed[:, ::-1])[:, ::-1]
+        counts += choice_counts(more, mixed, rng)
     return counts

@@ -8,6 +8,7 @@ ESTIMATE, LOWER_BOUND, NOT_MEASURED = "estimate", "lower bound", "not measured"
 MAY_BE_ZERO, NOT_IDENTIFIED, NOT_CONVERGED = "may be zero", "not identified", "not converged"
 UNLIKE, OTHER_UNITS = "choices against probabilities", "in different units"
 SYMBOLS = {"alpha": "α", "omega": "ω", "kappa": "κ", "delta": "δ"}
+SOURCES = ("expected_utility", "position", "neither")  # of the variance in log-odds
 
 Entry = Mapping[str, Any]
 
@@ -17,6 +18,11 @@ def symbol(name: str) -> str:
     stem, bracket, label = name.partition("[")
     first, _, step = stem.partition("_")
     return (SYMBOLS[first] + step if first in SYMBOLS else stem.replace("_", " ")) + bracket + label
+
+
+def is_logged(name: str, least: float) -> bool:
+    """Whether a parameter is summarised by its logarithm, given the least value that it takes."""
+    return bool(not name.startswith("delta") and "[" not in name and least > 0)
 
 
 def number(value: float) -> str:

@@ -157,7 +157,7 @@ def _check_attributes(choices: Choices, condition: str) -> None:
     """Only differences within a menu show in a choice."""
     if len(choices.columns) > MAX_COEFFICIENTS:
         raise InputError(f"{condition}: the limit is {MAX_COEFFICIENTS:,} attributes and levels")
-    shown = choices.shown[np.unique(choices.menu, return_index=True)[1]]
+    shown = choices.members
     differences = centred(choices.pool.T[:, shown], shown >= 0)[:, shown >= 0].T
     lengths = np.linalg.norm(choices.pool[shown[shown >= 0]], axis=0)
     left = np.zeros(len(lengths))

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure as Canvas
 from scipy import stats
 
-from lmchoice.decisions.fitting.wording import Entry, flagged, forms, share, symbol
+from lmchoice.decisions.fitting.wording import Entry, flagged, forms, is_logged, share, symbol
 from lmchoice.decisions.reports.fit import stored
 from lmchoice.decisions.reports.plots import legend, log_axis
 from lmchoice.report.figures import GREY, palette
@@ -154,7 +154,7 @@ def _scatter(entry: Entry, canvas: Canvas) -> None:
         ends = runs[["truth", "median"]].to_numpy()
         axes.plot(*[[ends.min(), ends.max()]] * 2, color=GREY, lw=0.8)
         axes.set(xlabel=f"true {symbol(name)}")
-        if not name.startswith("delta") and "[" not in name and ends.min() > 0:
+        if is_logged(name, ends.min()):
             log_axis(axes, "x")
             log_axis(axes, "y")
     legend(canvas, colours)

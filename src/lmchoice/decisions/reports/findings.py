@@ -6,6 +6,7 @@ from lmchoice.decisions.fitting.wording import (
     NOT_CONVERGED,
     NOT_IDENTIFIED,
     NOT_MEASURED,
+    SOURCES,
     UNLIKE,
     Entry,
     flagged,
@@ -134,10 +135,7 @@ def _variance(results: Entry) -> list[str]:
                 best[series, context] = fit, shares
     sentences = []
     for (_, context), (fit, shares) in best.items():
-        values, position, neither = (
-            f"{shares[source]['median']:.1%}"
-            for source in ("expected_utility", "position", "neither")
-        )
+        values, position, neither = (f"{shares[source]['median']:.1%}" for source in SOURCES)
         kind, cause = (f"{context} ", "expected utility") if fit["priors"] else ("", "the values")
         sentences.append(
             f"Of the variance in the {kind}log-odds ({fit['condition']}, {fit['choice_model']}), "

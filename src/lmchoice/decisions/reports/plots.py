@@ -13,6 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from lmchoice.decisions.fitting.wording import (
     NOT_MEASURED,
+    SOURCES,
     Entry,
     flagged,
     forms,
@@ -59,9 +60,7 @@ def variance(fits: Sequence[Entry]) -> Figure:
     def draw(canvas: Canvas, shown: Sequence[Any] = rows[:_MOST_ENTRIES]) -> None:
         axes, left = canvas.subplots(), np.zeros(len(shown))
         colours = palette(["the options' values", "position"]) | {"neither": GREY}
-        for source, colour in zip(
-            ("expected_utility", "position", "neither"), colours.values(), strict=True
-        ):
+        for source, colour in zip(SOURCES, colours.values(), strict=True):
             widths = np.array([shares[source]["median"] for *_, shares in shown])
             axes.barh(range(len(shown)), widths, left=left, color=colour)
             left += widths

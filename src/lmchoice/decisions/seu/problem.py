@@ -219,7 +219,7 @@ def _values(choosers: list[kernel.Chooser], displays: Displays) -> dict[str, lis
     """Posterior means of the alternatives' expected utilities, of the entropy of their
     probabilities (nats), and of each menu's gap between its best two."""
     choices = displays.choices
-    shown = choices.shown[np.unique(choices.menu, return_index=True)[1]]
+    shown = choices.members
     totals = np.zeros(len(choices.pool)), np.zeros(len(choices.pool)), np.zeros(len(shown))
     for each in choosers:
         eta = each.values[displays.slot, : len(choices.pool)]
