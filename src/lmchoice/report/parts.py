@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,13 @@ class Explorer:
 
 
 Part = Text | Caution | Bullets | Table | Figure | Explorer
+
+
+def constant_columns(
+    frame: pd.DataFrame, among: Iterable[str] = ("model", "decoding")
+) -> list[str]:
+    """Those that have one value throughout, which a table can leave to the page's subtitle."""
+    return [name for name in among if name in frame and frame[name].nunique() == 1]
 
 
 def tabled(

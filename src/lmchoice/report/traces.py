@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from lmchoice.report.parts import Part, Text, tabled
+from lmchoice.report.parts import Part, Text, constant_columns, tabled
 
 _SHOWN = 8
 _ENDS = 350  # characters at each end of a text
@@ -18,7 +18,7 @@ def trace_parts(traces: pd.DataFrame) -> Iterator[Part]:
     )
     shown = traces.iloc[:: max(1, len(traces) // _SHOWN)].head(_SHOWN)
     shown = shown.assign(thought=shown.thought.map(_abridged), reply=shown.reply.map(_abridged))
-    same = [c for c in ("model", "decoding") if c in shown and traces[c].nunique() == 1]
+    same = constant_columns(traces)
     yield from tabled("Some traces, and their answers", shown.drop(columns=same), "traces")
 
 

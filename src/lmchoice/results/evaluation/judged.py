@@ -104,6 +104,11 @@ class Judged:
         """The rows that accuracy is over."""
         return np.asarray((self.truth != NONE) & (self.answered | (not self.excludes)))
 
+    @property
+    def scores_are_shares(self) -> bool:
+        """Whether there are scores, and none lies outside 0 to 1."""
+        return self.score is not None and not ((self.score < 0) | (self.score > 1)).any()
+
     @cached_property
     def votes(self) -> Votes:
         plain, tied = np.flatnonzero(self.answer >= 0), np.flatnonzero(self.answer == TIED)

@@ -60,7 +60,9 @@ def corrections(judged: Judged, rated: Flags) -> Iterator[tuple[str | None, Corr
     """
     if judged.score is not None and judged.true_score is not None:
         values = judged.true_score[judged.labelled]
-        scale: Scale = "rate" if np.isin(values, (0, 1)).all() and _is_share(judged) else "plain"
+        scale: Scale = (
+            "rate" if np.isin(values, (0, 1)).all() and judged.scores_are_shares else "plain"
+        )
         if correction := correct(judged.true_score, judged.score, judged, scale):
             yield None, correction
         return
@@ -102,10 +104,6 @@ def correct(truth: Floats, said: Floats, judged: Judged, scale: Scale) -> Correc
     noise = np.sqrt(max(judged.clusters.variance(gap), by_chance))
     looks_random = bool(abs(gap.value) <= _UNLIKE * noise + 1e-12)
     return Correction(labelled, model, corrected, power * (1 + ratio), looks_random)
-
-
-def _is_share(judged: Judged) -> bool:
-    return judged.score is not None and not ((judged.score < 0) | (judged.score > 1)).any()
 
 
 def _rated_classes(judged: Judged) -> list[int]:

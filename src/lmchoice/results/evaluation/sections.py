@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
 from lmchoice.report.figures import COLOURS, GREY
-from lmchoice.report.parts import Figure, Part, Table, Text, tabled
+from lmchoice.report.parts import Figure, Part, Table, Text, constant_columns, tabled
 from lmchoice.report.prose import shortened
 from lmchoice.results.evaluation.agreement import NO_ANSWER
 from lmchoice.results.evaluation.assessment import Assessment, Lines
@@ -23,8 +23,7 @@ def metric_parts(metrics: pd.DataFrame) -> Iterator[Part]:
         "Intervals are 95%, and take the rows as a sample of such rows. Those that share an item "
         "or a person count together, where the clusters are known."
     )
-    same = [c for c in ("model", "decoding") if c in metrics and metrics[c].nunique() == 1]
-    shown = metrics.drop(columns=same).dropna(axis=1, how="all")
+    shown = metrics.drop(columns=constant_columns(metrics)).dropna(axis=1, how="all")
     yield from tabled("Every metric", shown, "metrics", folded=len(shown) > _UNFOLDED)
 
 

@@ -174,11 +174,10 @@ def _with_probabilities(
 
 def _is_probability(judged: Judged) -> bool:
     """Fractions from 0 to 1, set against labels that are 0 or 1."""
-    if judged.classes or judged.score is None:
+    if judged.classes or not judged.scores_are_shares:
         return False
     true = judged.true_score
-    is_binary = true is None or np.isin(true[judged.labelled], (0, 1)).all()
-    return bool(is_binary and not ((judged.score < 0) | (judged.score > 1)).any())
+    return bool(true is None or np.isin(true[judged.labelled], (0, 1)).all())
 
 
 def _probabilities(classes: Sequence[str], log: Log, columns: Mapping[str, str]) -> Floats:

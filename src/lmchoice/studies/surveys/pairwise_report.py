@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 from matplotlib.figure import Figure as Canvas
 
-from lmchoice.report.parts import Figure, Part, Text, tabled
+from lmchoice.report.parts import Figure, Part, Text, constant_columns, tabled
 from lmchoice.report.prose import listed, shortened
 from lmchoice.results.evaluation.assessment import Assessment, labelled_frame
 from lmchoice.results.evaluation.findings import with_ends
@@ -58,7 +58,7 @@ def parts(assessments: Sequence[Assessment]) -> Iterator[Part]:
             size,
         )
     table = labelled_frame(rated)
-    same = [name for name in rated[0][0].labels if name in table and table[name].nunique() == 1]
+    same = constant_columns(table, rated[0][0].labels)
     yield from tabled("Every system", table.drop(columns=same), "ratings")
 
 

@@ -18,6 +18,7 @@ from lmchoice.report.parts import (
     Section,
     Table,
     Text,
+    constant_columns,
     records,
     tabled,
 )
@@ -125,9 +126,7 @@ def _table(
 ) -> list[Part]:
     """Without the columns that say nothing, or the same as the subtitle."""
     frame = tables[name].dropna(axis=1, how="all")
-    same = [
-        c for c in ("model", "decoding", "kind", "reply") if c in frame and frame[c].nunique() == 1
-    ]
+    same = constant_columns(frame, ("model", "decoding", "kind", "reply"))
     if "mode" in frame:  # an option may be a whole response
         frame = frame.assign(mode=frame["mode"].map(lambda text: shortened(text, 100), "ignore"))
     return tabled(caption, frame.drop(columns=same), name, folded=folded or len(frame) > _UNFOLDED)

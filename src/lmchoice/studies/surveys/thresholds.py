@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lmchoice.results.evaluation.thresholds import ROUNDING
 from lmchoice.results.metrics import RUN
 from lmchoice.studies.surveys.pools import EVERYONE
 from lmchoice.studies.surveys.results import SurveyResults
@@ -17,7 +18,6 @@ from lmchoice.views.wording import percent, quote
 
 # What to call the figure that each one is held against.
 _FIGURES = {"max_tv": "TV", "min_valid_mass": "valid mass", "max_flip_rate": "the flip rate"}
-_ROUNDING = 1e-9
 
 
 def check(results: SurveyResults, tables: Mapping[str, pd.DataFrame]) -> list[dict[str, Any]]:
@@ -65,8 +65,8 @@ def _check(name: str, limit: float, subjects: pd.DataFrame) -> Iterator[dict[str
     for (model, decoding), lines in subjects.groupby(RUN, sort=False):
         excess, possible = (sign * (lines[c].to_numpy(float) - limit) for c in ("value", "bound"))
         excess = np.nan_to_num(excess, nan=2)
-        failing = np.fmax(excess, possible) > _ROUNDING
-        is_doubtful = failing.any() and excess.max() <= _ROUNDING
+        failing = np.fmax(excess, possible) > ROUNDING
+        is_doubtful = failing.any() and excess.max() <= ROUNDING
         worst = lines.iloc[int(np.nanargmax(possible if is_doubtful else excess))]
         yield {
             "threshold": name,
@@ -104,7 +104,7 @@ def describe(line: Mapping[str, Any]) -> str:
     if worst is None:
         if line["answered"] < MOSTLY:
             why = f" Only {percent(line['answered'])} of the rows were more than barely answered."
-    elif is_floor or worst > limit + _ROUNDING:
+    elif is_floor or worst > limit + ROUNDING:
         problem = f"{what} is {worst:.4g}, {'below' if is_floor else 'above'} {limit:g}"
     else:
         why = (
